@@ -1,0 +1,22 @@
+"""The four stages in order."""
+
+from typing import Literal
+
+from prefect import flow
+
+from vitrail import tasks
+from vitrail.flows.stages import define, prepare, release, train
+from vitrail.steps.release import Outcome
+
+
+@flow(persist_result=False)
+def roadmap(
+    project: str = ".", until: Literal["define", "prepare", "train", "release"] = "release"
+) -> Outcome | None:
+    """From params.yaml to a promotion, or as far as the stage `until`."""
+    for stage in (define, prepare, train):
+        stage(project)
+        if stage.name == until:
+            tasks.snapshot(project)
+            return None
+    return release(project)

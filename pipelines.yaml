@@ -1,0 +1,17 @@
+# `vitrail run NAME` runs one of these. Steps that are up to date are passed over.
+pipelines:
+  roadmap:
+    flow: roadmap
+    description: All four stages, from params.yaml to a promotion.
+  define:
+    flow: roadmap
+    until: define
+    description: Check params.yaml, and fix the problem and its gates.
+  prepare:
+    flow: roadmap
+    until: prepare
+    description: Ingest, validate, split and audit the data.
+  train:
+    flow: roadmap
+    until: train
+    description: Train a candidate and score it, without judging or promoting it.

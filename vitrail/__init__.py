@@ -1,0 +1,17 @@
+"""From medical images and a spreadsheet to a gated, monitored Vision Transformer."""
+
+import os
+
+__version__ = "0.1.0"
+
+# Each library reads its switch when first imported, so these must come before any of them.
+os.environ.update(
+    DO_NOT_TRACK="1",
+    DVC_NO_ANALYTICS="1",
+    GX_ANALYTICS_ENABLED="false",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    MLFLOW_MODEL_CATALOG_URI="",
+    PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
+    PREFECT_SERVER_ANALYTICS_ENABLED="false",
+)

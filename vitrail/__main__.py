@@ -1,0 +1,3 @@
+from vitrail.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Thin layers over DVC, MLflow and Great Expectations, and their only importers."""

@@ -1,0 +1,123 @@
+"""Run and inspect the stages of dvc.yaml in this process. DVC's API is internal: keep it here."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dvc.exceptions import DvcException
+from dvc.lock import LockError
+from dvc.repo import Repo, lock_repo
+from dvc.repo.index import Index
+
+from vitrail.errors import InputError, VitrailError
+
+logging.getLogger("dvc").setLevel(logging.WARNING)  # it announces each write of dvc.lock
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    upstream: list[str]
+    inputs: list[Path]
+    change: str | None  # why DVC would run it, `always_changed` aside
+
+
+@contextmanager
+def _repository(root: Path) -> Iterator[Any]:
+    # The default site cache is a folder shared by the whole machine.
+    config = {"core": {"site_cache_dir": str(root / ".dvc" / "tmp" / "site")}}
+    try:
+        with Repo(str(root), config=config) as repo:
+            yield repo
+    except LockError:
+        raise VitrailError(f"{root} is busy: another run is at work. Try again after it.") from None
+    except DvcException as error:
+        raise InputError(f"{root / 'dvc.yaml'}: {error}") from error
+
+
+def _stages_up_to(repo: Any, last: str) -> list[tuple[Any, list[str]]]:
+    """`last` and all that it needs, in running order, each with its direct upstream stages."""
+    # From the one file: a search for others would walk any source images in the project.
+    graph = Index.from_file(repo, str(Path(repo.root_dir, "dvc.yaml"))).graph
+    ordered: dict[Any, list[str]] = {}
+
+    def visit(stage: Any) -> None:
+        for upstream in graph[stage]:
+            if upstream not in ordered:
+                visit(upstream)
+        ordered[stage] = [upstream.name for upstream in graph[stage]]
+
+    for stage in graph:
+        if stage.name == last:
+            visit(stage)
+            return list(ordered.items())
+    raise InputError(
+        f"dvc.yaml: expected a stage `{last}`. Delete the file and run `vitrail init`."
+    )
+
+
+def _change(stage: Any) -> str | None:
+    if not any(out.hash_info for out in stage.outs):
+        return "not run yet"
+    if stage.changed_stage():
+        return "its command changed"
+    try:
+        for entry in [*stage.deps, *stage.outs]:
+            for state in entry.status().values():
+                return f"{entry.def_path} is {state}"
+    except FileNotFoundError:
+        return "a run is rewriting its files"
+    return None
+
+
+def inspect_stages(root: Path, last: str) -> list[Stage]:
+    """Takes no lock, so it answers during a run."""
+    with _repository(root) as repo:
+        return [
+            Stage(stage.name, upstream, [Path(dep.fs_path) for dep in stage.deps], _change(stage))
+            for stage, upstream in _stages_up_to(repo, last)
+        ]
+
+
+@contextmanager
+def _locked(root: Path, name: str) -> Iterator[Any]:
+    with _repository(root) as repo, lock_repo(repo), repo.scm_context(quiet=True):
+        *earlier, (stage, _) = _stages_up_to(repo, name)
+        for upstream, _ in earlier:
+            _require_current(upstream, f"`{name}`")
+        yield stage
+
+
+def _require_current(stage: Any, wanted_by: str) -> None:
+    if change := _change(stage):
+        raise InputError(
+            f"{wanted_by} needs `{stage.name}`, which is out of date ({change}). "
+            "Run that step first, or `vitrail run`."
+        )
+
+
+@contextmanager
+def holding_current(root: Path, name: str) -> Iterator[None]:
+    """Keep other runs away from the outputs of `name`, which must be up to date."""
+    with _locked(root, name) as stage:
+        _require_current(stage, "This")
+        yield
+
+
+def run_stage(root: Path, name: str, work: Callable[[], None]) -> bool:
+    """Do `work` as the stage `name` unless it is up to date, as `dvc repro` would. True if run."""
+    with _locked(root, name) as stage:
+        if not stage.changed():
+            return False
+        stage.save_deps()
+        stage.remove_outs()
+        work()
+        if changed := [dep.def_path for dep in stage.deps if dep.workspace_status()]:
+            raise VitrailError(f"{changed[0]} changed while `{name}` was running. Run again.")
+        stage.save(run_cache=False)
+        stage.commit(relink=False)
+        stage.dump(update_pipeline=False)
+        return True

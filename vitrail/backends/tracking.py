@@ -1,0 +1,122 @@
+"""MLflow: the record of training runs, and a mirror of the ledger's champion."""
+
+import math
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+import mlflow
+from mlflow.entities import Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
+from mlflow.models import ModelSignature
+from mlflow.types import ColSpec, Schema
+
+import vitrail
+from vitrail.errors import VitrailError
+from vitrail.files import Json
+
+ALIAS = "champion"
+_NEEDED_TO_PREDICT = (
+    *("mlflow", "numpy", "pandas", "pillow", "pydicom", "safetensors", "timm", "torch", "tqdm"),
+    *("pyjpegls", "pylibjpeg", "pylibjpeg-openjpeg", "python-gdcm"),
+)
+
+
+class Tracker:
+    """Uses MLFLOW_TRACKING_URI if it is set, and otherwise SQLite in `state`."""
+
+    def __init__(self, state: Path) -> None:
+        shared = os.environ.get("MLFLOW_TRACKING_URI")
+        self.uri = shared or f"sqlite:///{state / 'mlflow.db'}"
+        self._artifacts = None if shared else (state / "mlflow").as_uri()
+        self.client = mlflow.MlflowClient(self.uri, self.uri)
+
+    @contextmanager
+    def run(self, experiment: str, tags: Mapping[str, str]) -> Iterator[str]:
+        found = self.client.get_experiment_by_name(experiment)
+        if found:
+            experiment_id = found.experiment_id
+        else:
+            experiment_id = self.client.create_experiment(experiment, self._artifacts)
+        run_id = self.client.create_run(experiment_id, tags=dict(tags)).info.run_id
+        try:
+            yield run_id
+        except BaseException:
+            self.client.set_terminated(run_id, "FAILED")
+            raise
+        self.client.set_terminated(run_id)
+
+    def log(
+        self,
+        run_id: str,
+        *,
+        params: Mapping[str, object] = {},
+        metrics: Mapping[str, float | None] = {},
+        tags: Mapping[str, str] = {},
+        step: int = 0,
+    ) -> None:
+        now = int(time.time() * 1000)
+        # MLflow alters infinities and can trip on NaN.
+        finite = {k: v for k, v in metrics.items() if v is not None and math.isfinite(v)}
+        self.client.log_batch(
+            run_id,
+            metrics=[Metric(name, value, now, step) for name, value in finite.items()],
+            params=[Param(name, str(value)) for name, value in params.items()],
+            tags=[RunTag(name, value) for name, value in tags.items()],
+        )
+
+    def register(self, run_id: str, name: str, bundle: Path, identity: str) -> Json:
+        """Log the bundle as a pyfunc model and register it. Returns where it can be found."""
+        with self._as_default(), mlflow.start_run(run_id):
+            logged = mlflow.pyfunc.log_model(
+                name="model",
+                python_model=str(Path(__file__).with_name("pyfunc.py")),
+                artifacts={"bundle": str(bundle)},
+                # The code travels with the model, so no index is ever asked for it by name.
+                code_paths=[str(Path(vitrail.__file__).parent)],
+                pip_requirements=[f"{p}=={version(p).split('+')[0]}" for p in _NEEDED_TO_PREDICT],
+                signature=ModelSignature(Schema([ColSpec("binary", "image")])),
+            )
+            if not self.client.search_registered_models(f"name = '{name}'"):
+                self.client.create_registered_model(name)
+            entry = self.client.create_model_version(
+                name, logged.model_uri, run_id, tags={"bundle": identity}, model_id=logged.model_id
+            )
+        return {"run": run_id, "name": name, "version": str(entry.version)}
+
+    @contextmanager
+    def _as_default(self) -> Iterator[None]:
+        """Logging a model ignores the client's store. Setting the default sets the variable too."""
+        variable, default = os.environ.get("MLFLOW_TRACKING_URI"), mlflow.is_tracking_uri_set()
+        previous = mlflow.get_tracking_uri() if default else None
+        mlflow.set_tracking_uri(self.uri)
+        try:
+            yield
+        finally:
+            mlflow.set_tracking_uri(previous)  # type: ignore[arg-type]
+            if variable is None:
+                os.environ.pop("MLFLOW_TRACKING_URI", None)
+
+    def require_model(self, place: Json, identity: str) -> None:
+        try:
+            found = self.client.get_model_version(place["name"], place["version"]).tags.get(
+                "bundle"
+            )
+        except MlflowException as error:
+            found = error.error_code
+        if found != identity:
+            raise VitrailError(
+                f"MLflow: expected version {place['version']} of `{place['name']}` to be bundle "
+                f"{identity[:12]}, found {found}. Use the MLflow store that the model was "
+                "trained with (MLFLOW_TRACKING_URI, or .vitrail/mlflow.db)."
+            )
+
+    def set_champion(self, place: Json | None, names: set[str]) -> None:
+        """Put the alias on `place`, and take it off the other registered models in `names`."""
+        if place:
+            self.client.set_registered_model_alias(place["name"], ALIAS, place["version"])
+        for name in names - {place["name"] if place else None}:
+            self.client.delete_registered_model_alias(name, ALIAS)

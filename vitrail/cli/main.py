@@ -1,0 +1,104 @@
+"""Parse the command line, run the command, and turn its end into output and an exit status."""
+
+import argparse
+import json
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import chdir, redirect_stdout
+from importlib import import_module
+from pathlib import Path
+from typing import NoReturn
+
+import vitrail
+from vitrail.cli.reply import Reply, failure
+from vitrail.errors import InputError
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}\n{self.format_usage().strip()}")
+
+
+def _parser() -> argparse.ArgumentParser:
+    common = _Parser(add_help=False, argument_default=argparse.SUPPRESS)
+    common.add_argument("-C", metavar="DIR", type=Path, help="run as if started in DIR")
+    common.add_argument("--json", action="store_true", help="print one JSON object")
+    parser = _Parser(
+        prog="vitrail",
+        description=vitrail.__doc__,
+        epilog="Exit status: 0 done, 1 a crash, 2 bad input or config, 3 a check said no.",
+        parents=[common],
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=vitrail.__version__)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, module: str, text: str) -> argparse.ArgumentParser:
+        # Modules are named, not imported, so that a command loads only what it needs.
+        sub = commands.add_parser(
+            name, help=text, description=text, parents=[common], allow_abbrev=False
+        )
+        sub.set_defaults(module=module)
+        return sub
+
+    def decision(name: str, text: str) -> argparse.ArgumentParser:
+        sub = command(name, "release", text)
+        sub.add_argument("--by", required=True, metavar="NAME", help="who decides")
+        sub.add_argument("--reason", required=True, metavar="TEXT", help="why")
+        return sub
+
+    sub = command("init", "project", "make a project; existing files are kept")
+    sub.add_argument("folder", nargs="?", default=".", type=Path, metavar="DIR")
+    sub = command("run", "run", "run a pipeline of pipelines.yaml")
+    sub.add_argument("pipeline", nargs="?", default="roadmap", metavar="PIPELINE")
+    command("status", "project", "say what is stale and why, and which model is champion")
+    command("validate", "data", "run the suites in expectations/")
+    command("audit", "data", "look for leaks, duplicates and thin groups")
+    command("evaluate", "release", "show the candidate's test metrics by subgroup")
+    command("gate", "release", "judge the candidate; never promotes")
+    decision("approve", "make a version champion").add_argument("version", type=int, metavar="N")
+    decision("rollback", "restore the previous champion")
+    sub = command("predict", "use", "score a file, a folder or a manifest")
+    sub.add_argument("input", type=Path, metavar="INPUT")
+    sub.add_argument("--out", required=True, type=Path, metavar="PATH", help="the CSV to write")
+    sub.add_argument("--model", default="@champion", help="@champion (default), @candidate or N")
+    sub = command("monitor", "use", "compare a new batch with the champion's test set")
+    sub.add_argument("--input", required=True, type=Path, metavar="FOLDER|MANIFEST")
+    sub = command("demo", "demo", "run the whole roadmap on a synthetic cohort")
+    sub.add_argument("folder", type=Path, metavar="DIR", help="a new or empty folder")
+    sub = command("step", "run", "do one step's bare work; this is what dvc.yaml calls")
+    sub.add_argument("name", metavar="STEP")
+    return parser
+
+
+def _log_to_terminal() -> None:
+    logger = logging.getLogger("vitrail")
+    logger.handlers = [logging.StreamHandler(sys.stderr)]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    _log_to_terminal()
+    try:
+        args = _parser().parse_args(argv)
+        if not (folder := getattr(args, "C", Path())).is_dir():
+            raise InputError(f"-C {folder}: no such folder. Make it with `vitrail init {folder}`.")
+        # Whatever a library prints must not end up in the JSON.
+        with chdir(folder), redirect_stdout(sys.stderr):
+            reply = getattr(import_module(f"vitrail.cli.{args.module}"), args.command)(args)
+    except KeyboardInterrupt:
+        print("vitrail: interrupted. Finished steps are kept.", file=sys.stderr)
+        reply = Reply({"error": "interrupted"}, [], 130)
+    except Exception as error:
+        reply = failure(error)
+    if "--json" in argv:
+        print(json.dumps(reply.data, allow_nan=False))
+    elif reply.lines:
+        print(reply.text())
+    return int(reply.exit_code)

@@ -1,0 +1,138 @@
+"""`run`, and the `step` that dvc.yaml calls."""
+
+import logging
+import os
+import time
+from argparse import Namespace
+from collections import Counter
+from dataclasses import asdict
+from typing import Any
+
+from vitrail.cli.release import verdict_summary
+from vitrail.cli.reply import Reply, failure
+from vitrail.errors import CheckFailed, InputError
+from vitrail.problem.pipelines import LAST_STEP, load_pipeline
+from vitrail.project.layout import Project
+from vitrail.release.ledger import Ledger, read_ledger
+from vitrail.steps import runner
+from vitrail.steps.prepare import check_result
+from vitrail.steps.release import Outcome, settled_outcome
+from vitrail.steps.staleness import staleness
+from vitrail.text import counted
+
+log = logging.getLogger(__name__)
+
+
+def step(args: Namespace) -> Reply:
+    if args.name not in runner.WORK:
+        raise InputError(
+            f"Expected one of the steps {', '.join(runner.WORK)}, found `{args.name}`."
+        )
+    project = Project.at(".")
+    runner.open_for_work(project)
+    runner.do_work(project, args.name)
+    return Reply({"step": args.name}, [])
+
+
+def run(args: Namespace) -> Reply:
+    return run_pipeline(Project.at("."), args.pipeline)
+
+
+def run_pipeline(project: Project, name: str) -> Reply:
+    runner.open_for_work(project)
+    until = load_pipeline(project.pipelines, name).until
+    with runner.journal() as steps:
+        try:
+            reply = _summary(project, until, _reach(project, until))
+        except Exception as error:
+            reply = failure(error)
+    ledger = read_ledger(project)
+    data = {
+        "stages": [asdict(report) for report in steps],
+        "verdict": None,
+        "candidate": ledger.candidate,
+        "champion": ledger.champion,
+        "promoted": False,
+    }
+    return Reply(data | reply.data, reply.lines, reply.exit_code)
+
+
+def _reach(project: Project, until: str) -> Outcome | None:
+    # Starting Prefect takes seconds, so first see whether there is anything for it to do.
+    started = time.monotonic()
+    stale = staleness(project, LAST_STEP[until])
+    if not any(stale.values()):
+        outcome = settled_outcome(project) if until == "release" else None
+        if outcome or until != "release":
+            for name in stale:
+                scanned = name == "scan"
+                runner.report(
+                    name, "ran" if scanned else "cached", scanned * (time.monotonic() - started)
+                )
+            return outcome
+    return _run_flow(project, until)
+
+
+def _run_flow(project: Project, until: Any) -> Outcome | None:
+    os.environ.setdefault("PREFECT_HOME", str(project.state / "prefect"))
+    # vitrail reports progress and errors itself. Prefect's own records are not affected.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    log.info("Starting Prefect.")
+    from vitrail.flows import roadmap
+    from vitrail.tasks import TaskFailed
+
+    try:
+        return roadmap(str(project.root), until)
+    except TaskFailed as failed:
+        raise failed.original or failed from None
+
+
+def _summary(project: Project, until: str, outcome: Outcome | None) -> Reply:
+    if until == "define":
+        return Reply({}, ["params.yaml is valid."])
+    audit = check_result(project, "audit")
+    severities = Counter(finding["severity"] for finding in audit["findings"])
+    about_data = (
+        f"Data: {audit['used']:,} of {counted(audit['cases'], 'case')} in use, "
+        f"{counted(severities['warn'], 'warning')}: {audit['report']}"
+    )
+    ledger = read_ledger(project)
+    if outcome is None:
+        lines = [about_data]
+        if until == "train":
+            lines.append(f"Version {ledger.candidate} is trained. See `vitrail evaluate`.")
+        return Reply({"report": audit["report"], "synthetic": audit["synthetic"]}, lines)
+    data, lines = verdict_summary(project, every_gate=False)
+    lines += [_consequence(outcome, ledger), about_data, f"Report: {data['report']}"]
+    accepted = outcome.verdict == "pass" or _waived(outcome, ledger)
+    return Reply(data | asdict(outcome), lines, 0 if accepted else CheckFailed.exit_code)
+
+
+def _waived(outcome: Outcome, ledger: Ledger) -> bool:
+    """Whether someone approved the candidate on this very evidence."""
+    evidence = ledger.judgements[outcome.candidate]["evidence"]
+    return outcome.candidate == ledger.champion and ledger.promotions[-1]["evidence"] == evidence
+
+
+def _consequence(outcome: Outcome, ledger: Ledger) -> str:
+    version = outcome.candidate
+    approve = f"`vitrail approve {version} --by NAME --reason TEXT`"
+    if outcome.promoted:
+        return f"Version {version} is promoted to champion."
+    if version == outcome.champion:
+        if outcome.verdict == "pass":
+            return f"Version {version} is champion already."
+        if _waived(outcome, ledger):
+            return f"Version {version} is champion under a waiver by {ledger.promotions[-1]['by']}."
+        return f"Version {version} is champion, but does not pass today. See `vitrail rollback`."
+    stays = (
+        f"Version {outcome.champion} stays champion."
+        if outcome.champion
+        else "No model is champion."
+    )
+    if outcome.verdict == "fail":
+        return f"Version {version} is not promoted. {stays}"
+    if outcome.verdict == "insufficient":
+        return f"Version {version} is not promoted. {stays} To waive this: {approve}"
+    why = "was rolled back, so it awaits" if version in ledger.rolled_back else "awaits"
+    return f"Version {version} {why} approval: {approve}"

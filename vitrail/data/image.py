@@ -1,0 +1,63 @@
+"""A decoded image, and what is measured in it."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import PIL.Image
+from numpy.typing import NDArray
+
+FULL_CT_WINDOW = (-1000.0, 1000.0)
+MEASURES = ("brightness", "contrast", "sharpness")
+
+
+@dataclass(frozen=True)
+class DecodeRecipe:
+    """How source files become arrays. It travels in the store and in the bundle."""
+
+    max_side: int
+    version: int = 1  # raise it with any change to the pixels that decoding gives
+
+
+@dataclass(frozen=True)
+class Image:
+    pixels: NDArray[Any]  # (rows, columns, channels), with channels 1 or 3
+    # `display`: the range of an unsigned type runs from black to white.
+    units: Literal["display", "hounsfield"]
+    native_shape: tuple[int, ...]  # before the size was capped
+    spacing_mm: tuple[float, ...] | None = None  # of `pixels`, between rows and between columns
+    modality: str = ""
+    synthetic: bool = False
+
+    def digest(self) -> str:
+        """Equal for equal pixels, whatever file format or header they came in."""
+        digest = hashlib.sha256(f"{self.pixels.dtype.str}{self.pixels.shape}".encode())
+        digest.update(self.pixels.tobytes())
+        return digest.hexdigest()
+
+    def intensities(self, window: tuple[float, float] = FULL_CT_WINDOW) -> NDArray[np.float32]:
+        """From 0 (black) to 1 (white). `window` applies to Hounsfield units only."""
+        if self.units == "display":
+            return np.asarray(self.pixels * np.float32(1 / np.iinfo(self.pixels.dtype).max))
+        low, high = window
+        return np.clip((self.pixels.astype(np.float32) - low) / (high - low), 0, 1)
+
+    def measure(self) -> dict[str, float]:
+        values = self.intensities()
+        grey = values @ np.full(values.shape[-1], 1 / values.shape[-1], dtype=np.float32)
+        steps = sum(np.abs(np.diff(grey, axis=axis)).sum() for axis in (0, 1)) / grey.size
+        return dict(zip(MEASURES, map(float, (grey.mean(), grey.std(), steps)), strict=True))
+
+
+def resize(pixels: NDArray[Any], rows: int, columns: int) -> NDArray[Any]:
+    """Antialiased bilinear resampling of (rows, columns, channels), in the same type."""
+
+    def resampled(plane: NDArray[Any]) -> NDArray[Any]:
+        picture = PIL.Image.fromarray(plane).resize((columns, rows), PIL.Image.Resampling.BILINEAR)
+        return np.asarray(picture)
+
+    if pixels.dtype == np.uint8:
+        return np.atleast_3d(resampled(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
+    planes = np.dstack([resampled(p) for p in np.moveaxis(pixels.astype(np.float32), 2, 0)])
+    return planes if pixels.dtype.kind == "f" else np.rint(planes).astype(pixels.dtype)

@@ -1,0 +1,157 @@
+"""Read a table as people save it. Every cell comes back as text, and no row goes missing."""
+
+import csv
+import gzip
+import io
+import re
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from pathlib import Path
+
+import pandas as pd
+from charset_normalizer import from_bytes
+
+from vitrail.errors import InputError
+from vitrail.text import did_you_mean, fold, some
+
+MAX_BYTES = 1 << 30
+HEADER_WITHIN_ROWS = 50
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".parquet", *_WORKBOOKS)
+
+
+def column_key(name: str) -> str:
+    """`Patient ID`, `patient_id` and `PatientID` are one column."""
+    return re.sub(r"[\s_-]", "", fold(name))
+
+
+def find_column(table: pd.DataFrame, name: str) -> str | None:
+    matches = [str(column) for column in table.columns if column_key(column) == column_key(name)]
+    if matches.count(name) == 1:
+        return name
+    if len(matches) > 1:
+        raise InputError(
+            f"{table.attrs.get('source', 'The manifest')}: expected one column `{name}`, found "
+            f"{len(matches)} ({some(matches)}). Rename all but one."
+        )
+    return matches[0] if matches else None
+
+
+def no_such_column(table: pd.DataFrame, name: str, key: str) -> str:
+    columns = list(table.columns)
+    return (
+        f"{table.attrs['source']}: expected a column `{name}`, as {key} in params.yaml says, "
+        f"found {some(columns, 12)}.{did_you_mean(name, columns)}"
+    )
+
+
+def read_table(path: Path, wanted: Sequence[str]) -> pd.DataFrame:
+    """The table under the header that has most of `wanted`, indexed by spreadsheet row number."""
+    if not path.is_file():
+        raise InputError(f"{path}: expected a manifest, found no such file. Check the path.")
+    try:
+        rows = _read_rows(path, {column_key(name) for name in wanted})
+    except InputError:
+        raise
+    except Exception as error:  # each format's library has errors of its own
+        raise InputError(
+            f"{path}: expected a CSV, TSV, Excel or Parquet table, but reading it failed "
+            f"({error}). Export it again."
+        ) from error
+    table = _under_header(path, rows, {column_key(name) for name in wanted})
+    table.attrs["source"] = str(path)
+    return table
+
+
+def _hits(row: Iterable[str], wanted: set[str]) -> int:
+    return len(wanted & {column_key(cell) for cell in row})
+
+
+def _best_hits(rows: Iterable[Sequence[str]], wanted: set[str]) -> tuple[int, int]:
+    top = islice(rows, HEADER_WITHIN_ROWS)
+    return max(((_hits(row, wanted), len(row)) for row in top), default=(0, 0))
+
+
+def _read_rows(path: Path, wanted: set[str]) -> list[list[str]]:
+    suffix = path.suffix.lower()
+    with (gzip.open if suffix == ".gz" else open)(path, "rb") as file:
+        content = file.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{path}: larger than the limit of 1 GiB. Drop the columns not in use.")
+    if suffix == ".parquet":
+        table = pd.read_parquet(io.BytesIO(content), dtype_backend="numpy_nullable")
+        table = table.reset_index(drop=table.index.names == [None])
+        return [list(map(str, table.columns)), *_as_text(table)]
+    if suffix in _WORKBOOKS:
+        sheets = pd.read_excel(
+            io.BytesIO(content), None, header=None, dtype=object, na_filter=False, engine="calamine"
+        )
+        return _choose_sheet(path, {name: _as_text(s) for name, s in sheets.items()}, wanted)
+    decoded = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if decoded is None:
+        raise InputError(f"{path}: expected text, found other bytes. Save it as CSV in UTF-8.")
+    return _parse_delimited(path, str(decoded), wanted)
+
+
+def _as_text(table: pd.DataFrame) -> list[list[str]]:
+    # A whole number is stored as 7.0 once its column has a blank. It must stay the id `7`.
+    cells = table.astype(object).where(table.notna(), "").to_numpy().tolist()
+    return [
+        [str(int(c)) if isinstance(c, float) and c.is_integer() else str(c) for c in row]
+        for row in cells
+    ]
+
+
+def _choose_sheet(
+    path: Path, sheets: dict[str, list[list[str]]], wanted: set[str]
+) -> list[list[str]]:
+    hits = {name: _best_hits(rows, wanted)[0] for name, rows in sheets.items()}
+    best = [name for name in sheets if hits[name] == max(hits.values())]
+    if len(best) > 1 and hits[best[0]]:
+        raise InputError(
+            f"{path}: expected one sheet with the manifest's columns, found {some(best)}. "
+            "Save the right one as a file of its own."
+        )
+    return sheets[best[0]]
+
+
+def _parse_delimited(path: Path, text: str, wanted: set[str]) -> list[list[str]]:
+    def parse(source: str, delimiter: str, strict: bool) -> Iterable[list[str]]:
+        stream = io.StringIO(source, newline="")
+        return csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+    delimiter = max(",;\t|", key=lambda d: _best_hits(parse(text[:100_000], d, False), wanted))
+    rows: list[list[str]] = []
+    try:
+        # Strict, or an unclosed quote would swallow the rows after it. Padding is harmless.
+        for row in parse(re.sub(rf'" +(?=[{delimiter}\r\n]|$)', '"', text), delimiter, True):
+            rows.append(row)
+    except csv.Error as error:
+        raise InputError(
+            f"{path}: row {len(rows) + 1}: expected each quote to be closed at the end of its "
+            f"cell ({error}). Mend the quotes in that row."
+        ) from None
+    return rows
+
+
+def _under_header(path: Path, rows: list[list[str]], wanted: set[str]) -> pd.DataFrame:
+    def filled(row: list[str]) -> int:
+        return sum(bool(cell.strip()) for cell in row)
+
+    top = rows[:HEADER_WITHIN_ROWS]
+    at = max(range(len(top)), key=lambda i: (_hits(top[i], wanted), filled(top[i]), -i), default=0)
+    header = [name.strip() for name in rows[at]] if rows else []
+    body = {}
+    for number, row in enumerate(rows[at + 1 :], start=at + 2):
+        cells = [cell.strip() for cell in row]
+        if any(cells[len(header) :]):
+            raise InputError(
+                f"{path}: row {number}: expected {len(header)} cells as in the header (row "
+                f"{at + 1}), found {len(cells)}. Put quotes around cells that hold the separator."
+            )
+        if any(cells) and cells != header:  # joined exports repeat the header
+            body[number] = (cells + [""] * len(header))[: len(header)]
+    if not body:
+        raise InputError(f"{path}: expected a header and one row per image, found no rows.")
+    table = pd.DataFrame(list(body.values()), index=list(body), columns=header, dtype=str)
+    return table.loc[:, table.columns != ""]

@@ -1,0 +1,95 @@
+"""Atomic writes, digests, and versioned JSON records."""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from vitrail.errors import InputError
+
+Json = dict[str, Any]
+
+
+def _scratch_beside(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".{uuid.uuid4().hex}.partial")
+
+
+def write_bytes(path: Path, content: bytes, mode: int = 0o666) -> None:
+    """Replace `path` in one step, so that a reader sees the old content or the new."""
+    scratch = _scratch_beside(path)
+    try:
+        with os.fdopen(os.open(scratch, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def holds(path: Path, content: bytes) -> bool:
+    return path.is_file() and path.read_bytes() == content
+
+
+def write_if_changed(path: Path, content: bytes) -> None:
+    if not holds(path, content):
+        write_bytes(path, content)
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yield an empty folder that takes the place of `path` if the block ends well."""
+    scratch = _scratch_beside(path)
+    scratch.mkdir()
+    try:
+        yield scratch
+        shutil.rmtree(path, ignore_errors=True)
+        scratch.rename(path)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def sha256_file(path: Path | str) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def sha256_json(value: object) -> str:
+    canonical = json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)
+    return hashlib.sha256(canonical.encode()).hexdigest()
+
+
+def json_bytes(value: object) -> bytes:
+    return json.dumps(value, indent=2, allow_nan=False).encode() + b"\n"
+
+
+def write_record(path: Path, version: int, record: Json) -> None:
+    write_bytes(path, json_bytes({"format": version, **record}))
+
+
+def read_record(path: Path, version: int) -> Json:
+    """Read what `write_record` wrote, refusing a format newer than `version`."""
+    try:
+        record: Json = json.loads(path.read_bytes())
+        found = int(record.pop("format"))
+    except (OSError, ValueError, KeyError) as error:
+        raise InputError(
+            f"{path}: expected a record written by vitrail, but it is missing or damaged "
+            f"({type(error).__name__}). Restore it from a backup."
+        ) from error
+    check_format(path, found, version)
+    return record
+
+
+def check_format(where: object, found: int, supported: int) -> None:
+    if found > supported:
+        raise InputError(
+            f"{where}: written in format {found} by a newer vitrail; this one reads up to "
+            f"format {supported}. Upgrade vitrail. The file was left as it is."
+        )

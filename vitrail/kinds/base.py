@@ -1,0 +1,95 @@
+"""What a problem kind must say. Everything else is written once, against this."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import pandas as pd
+from numpy.typing import NDArray
+
+from vitrail.files import Json
+from vitrail.stats.evaluation import Scored
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class TargetRules:
+    """The keys of `data` that say how a label cell is read."""
+
+    label_map: Mapping[str, str | None] = field(default_factory=dict)
+    missing: Sequence[str] = ()
+    positive: str | None = None
+    negative: str | None = None
+    separator: str | None = None
+
+
+@dataclass(frozen=True)
+class Kind(ABC):
+    """A kind, fitted to a data set. Its fields are JSON, and travel in the store and the bundle.
+
+    A *target* is one case's truth as text, empty when there is none. *Outputs* are what the
+    network returns, and *results* are a table with one row per case, made from the outputs.
+    """
+
+    name: ClassVar[str]
+    metrics: ClassVar[tuple[str, ...]]  # in [0, 1], higher is better; the first is the headline
+    default_gates: ClassVar[dict[str, dict[str, float]]]
+    unused_keys: ClassVar[tuple[str, ...]] = ()  # keys of `data` that would have no effect
+
+    def record(self) -> Json:
+        return {"name": self.name, "state": asdict(self)}
+
+    @classmethod
+    @abstractmethod
+    def read_targets(cls, cells: pd.Series, rules: TargetRules) -> pd.Series:
+        """Turn the manifest's label cells into targets."""
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, targets: pd.Series, rules: TargetRules) -> Self:
+        """Learn the shape of the problem, such as its classes, from the targets."""
+
+    @abstractmethod
+    def strata(self, targets: pd.Series) -> pd.DataFrame:
+        """One boolean column for each thing that every side of the split should have."""
+
+    @abstractmethod
+    def encode(self, targets: pd.Series) -> NDArray[Any]:
+        """The targets as `loss` takes them."""
+
+    @abstractmethod
+    def build_network(self, encoder: Callable[..., nn.Module]) -> nn.Module:
+        """Build the network around `encoder`, which takes timm's keyword arguments."""
+
+    @abstractmethod
+    def initialise(self, network: nn.Module, training_targets: pd.Series) -> None:
+        """Set the new layers' starting weights."""
+
+    @abstractmethod
+    def loss(self, outputs: Tensor, encoded: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def calibrate(self, outputs: Tensor, targets: pd.Series, training_targets: pd.Series) -> Self:
+        """Fit calibration and thresholds, given the outputs and targets of the validation set."""
+
+    @abstractmethod
+    def results(self, outputs: Tensor) -> pd.DataFrame:
+        """Per-case results. Numeric columns are watched for drift."""
+
+    @abstractmethod
+    def write_predictions(self, inputs: Sequence[str], results: pd.DataFrame, out: Path) -> None:
+        """Write results in the form that `vitrail predict` gives users."""
+
+    @abstractmethod
+    def scored(self, results: pd.DataFrame, targets: pd.Series) -> Scored:
+        """Pair results with the truth. They may come from any model that is `comparable`."""
+
+    @abstractmethod
+    def comparable(self, other: Kind) -> bool:
+        """Whether a model fitted as `other` answers the same question."""

@@ -1,0 +1,95 @@
+"""Each image has any number of findings. A target is a JSON list of them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+import pandas as pd
+
+from vitrail.errors import InputError
+from vitrail.kinds.base import TargetRules
+from vitrail.kinds.labels import LabelKind, ScoredLabels, checked_classes, label_names
+from vitrail.stats.binary import Floats
+from vitrail.text import fold
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Multilabel(LabelKind):
+    name = "multilabel"
+    unused_keys = ("positive",)
+
+    thresholds: Sequence[float] = ()
+
+    @classmethod
+    def read_targets(cls, cells: pd.Series, rules: TargetRules) -> pd.Series:
+        separator = rules.separator or "|"
+        pieces = {
+            cell: [piece for piece in cell.split(separator) if piece.strip()]
+            for cell in cells.unique()
+        }
+        if all(len(split) < 2 for split in pieces.values()):
+            _refuse_other_separator(cells, separator, list(pieces))
+        negative = fold(rules.negative) if rules.negative else None
+        names = label_names([piece for cell in cells.tolist() for piece in pieces[cell]], rules)
+
+        def target(split: list[str]) -> str:
+            found = {names[piece] for piece in split if fold(piece) != negative}
+            # One unreadable finding leaves the whole row unlabelled: its absence is not known.
+            if not split or "" in found:
+                return ""
+            return json.dumps(sorted(name for name in found if fold(name) != negative))
+
+        return cells.map({cell: target(split) for cell, split in pieces.items()})
+
+    @classmethod
+    def fit(cls, targets: pd.Series, rules: TargetRules) -> Self:
+        names = {name for target in targets.unique() for name in json.loads(target)}
+        return cls(checked_classes(names, least=1))
+
+    def members(self, target: str) -> list[str]:
+        return list(json.loads(target))
+
+    def base_logits(self, prevalence: Floats) -> Floats:
+        return np.log(prevalence / (1 - prevalence))
+
+    def loss(self, outputs: Tensor, encoded: Tensor) -> Tensor:
+        from torch.nn.functional import binary_cross_entropy_with_logits
+
+        return binary_cross_entropy_with_logits(outputs, encoded)
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.sigmoid()
+
+    def calibrate(self, outputs: Tensor, targets: pd.Series, training_targets: pd.Series) -> Self:
+        # For calibrated scores, the threshold with the best balanced accuracy is the prevalence.
+        calibrated = super().calibrate(outputs, targets, training_targets)
+        return replace(calibrated, thresholds=self.prevalence(training_targets).tolist())
+
+    def predictions(self, probabilities: Floats) -> list[str]:
+        decided = probabilities >= np.asarray(self.thresholds or 0.5)
+        return [json.dumps(list(compress(self.classes, row))) for row in decided]
+
+    def scored(self, results: pd.DataFrame, targets: pd.Series) -> ScoredLabels:
+        return self.score_classes(self.classes, results, targets)
+
+
+def _refuse_other_separator(cells: pd.Series, separator: str, distinct: list[str]) -> None:
+    """`A;B` beside `A` is a list, and would otherwise become a class of its own."""
+    alone = set(map(fold, distinct))
+    for mark in "|;,":
+        for cell in distinct:
+            if mark in cell and alone & {
+                fold(piece) for piece in cell.split(mark) if piece.strip()
+            }:
+                raise InputError(
+                    f"params.yaml: data.separator: expected labels joined by `{separator}`, found "
+                    f'`{cell}` in row {cells.eq(cell).idxmax()}. Set separator: "{mark}".'
+                )

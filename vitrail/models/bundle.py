@@ -1,0 +1,53 @@
+"""The bundle is the model: weights, and all that is needed to use them. No pickle, no patients.
+
+`bundle.json` holds the digest of `weights.safetensors`, so its own digest is the model's identity.
+"""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from vitrail.data.image import DecodeRecipe
+from vitrail.errors import CheckFailed
+from vitrail.files import Json, read_record, sha256_file, write_record
+from vitrail.kinds import restore_kind
+from vitrail.kinds.base import Kind
+
+FORMAT = 1
+WEIGHTS = "weights.safetensors"
+_RECORD = "bundle.json"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    kind: Kind  # classes, calibration and thresholds
+    backbone: str
+    decoding: DecodeRecipe
+    preprocessing: Json
+    bands: dict[str, list[float] | None]
+    origin: Json  # problem, data version, code version, starting weights, synthetic or not
+
+    def save(self, folder: Path) -> None:
+        """Describe the weights that are already in `folder`."""
+        record = vars(self) | {"kind": self.kind.record(), "decoding": asdict(self.decoding)}
+        write_record(folder / _RECORD, FORMAT, record | {"weights": sha256_file(folder / WEIGHTS)})
+
+    @classmethod
+    def load(cls, folder: Path, identity: str | None = None) -> "Bundle":
+        """Read a bundle, checking its weights and, if given, that it is the model `identity`."""
+        record = read_record(folder / _RECORD, FORMAT)
+        for name, digest in ((_RECORD, identity), (WEIGHTS, record.pop("weights"))):
+            path = folder / name
+            if digest and not (path.is_file() and sha256_file(path) == digest):
+                raise CheckFailed(
+                    f"{path}: missing, or changed since the model was trained (expected SHA-256 "
+                    f"{digest[:12]}). Restore it from a backup."
+                )
+        record |= {
+            "kind": restore_kind(record["kind"]),
+            "decoding": DecodeRecipe(**record["decoding"]),
+        }
+        return cls(**record)
+
+
+def identity_of(folder: Path) -> str | None:
+    return sha256_file(folder / _RECORD) if (folder / _RECORD).is_file() else None

@@ -1,0 +1,1 @@
+"""Watch what a model meets after release."""

@@ -1,0 +1,1 @@
+"""The typed configuration: params.yaml and pipelines.yaml."""

@@ -1,0 +1,190 @@
+"""params.yaml, typed."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from vitrail.kinds import KINDS
+from vitrail.kinds.base import Kind, TargetRules
+from vitrail.problem.documents import Section, choose, load_document
+from vitrail.text import fold
+
+
+def _stated_kind(data: Any) -> type[Kind] | None:
+    """Looked up ahead of validation, so that faults which depend on it are listed with the rest."""
+    problem = data.get("problem") if isinstance(data, dict) else None
+    return KINDS.get(fold(str(problem.get("kind")))) if isinstance(problem, dict) else None
+
+
+def _known_metric(name: str, info: ValidationInfo) -> str:
+    kinds = [info.context] if info.context else KINDS.values()
+    return choose(name, list(dict.fromkeys(metric for kind in kinds for metric in kind.metrics)))
+
+
+def _not_blank(value: str) -> str:
+    if not value.strip():
+        raise ValueError("expected some text, found none.")
+    return value.strip()
+
+
+Text = Annotated[str, AfterValidator(_not_blank)]
+Texts = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+Limits = dict[Annotated[str, AfterValidator(_known_metric)], Annotated[float, Field(ge=0, le=1)]]
+
+
+class Problem(Section):
+    name: Text = Field(description="It names the model in MLflow and in reports.")
+    kind: Annotated[str, AfterValidator(lambda kind: choose(kind, list(KINDS)))] = Field(
+        description=f"Give one of {', '.join(KINDS)}."
+    )
+    intended_use: str = ""
+
+    @field_validator("name")
+    @classmethod
+    def _fits_a_registry(cls, name: str) -> str:
+        if not re.fullmatch(r"\w[\w .-]{0,99}", name):
+            raise ValueError(
+                f"expected up to 100 letters, digits, spaces or . _ -, found `{name}`."
+            )
+        return name
+
+
+class Window(Section):
+    """The Hounsfield units of a CT image that the model sees."""
+
+    center: float = 0
+    width: float = Field(default=2000, gt=0)
+
+
+class Data(Section):
+    manifest: Text = Field(description="Give the table that has one row per image.")
+    image: Text = Field(description="Give each row's file, such as `images/{image_id}.jpg`.")
+    patient: Text = Field(
+        description="Images of one person on both sides of the split make a model look better "
+        "than it is. Name the column that identifies the patient, or write `patient: none` if "
+        "every row is another person."
+    )
+    label: Text = Field(description="Name the column that the model should predict.")
+    root: Text | None = None
+    case: Text | None = None
+    split: Text | None = None
+    attributes: Texts = []
+    acquisition: Texts = []
+    bands: dict[str, Annotated[list[float], Field(min_length=1)]] = {}
+    label_map: dict[str, Text | None] = {}
+    positive: Text | None = None
+    negative: Text | None = None
+    separator: Annotated[str, Field(min_length=1)] | None = None
+    exclude: dict[str, Texts] = {}
+    missing: Texts = []
+    max_side: int = Field(default=512, ge=32, le=8192)
+    window: Window = Window()
+
+    @field_validator("positive", "negative", "separator")
+    @classmethod
+    def _used_by_kind(cls, value: str | None, info: ValidationInfo) -> str | None:
+        if info.context and info.field_name in info.context.unused_keys:
+            raise ValueError(
+                f"has no meaning for `{info.context.name}`. Remove it, or change problem.kind."
+            )
+        return value
+
+    @field_validator("bands")
+    @classmethod
+    def _bands_name_groups(
+        cls, bands: dict[str, list[float]], info: ValidationInfo
+    ) -> dict[str, list[float]]:
+        groups = [*info.data.get("attributes", []), *info.data.get("acquisition", [])]
+        by_fold = {fold(column): column for column in groups}
+        if not by_fold and bands:
+            raise ValueError("expected columns of data.attributes or data.acquisition, found none.")
+        return {by_fold[choose(fold(c), list(by_fold))]: sorted(set(e)) for c, e in bands.items()}
+
+    @property
+    def patient_column(self) -> str | None:
+        return None if fold(self.patient) == "none" else self.patient
+
+    @property
+    def group_columns(self) -> list[str]:
+        return list(dict.fromkeys([*self.attributes, *self.acquisition]))
+
+    @property
+    def target_rules(self) -> TargetRules:
+        return TargetRules(
+            self.label_map, self.missing, self.positive, self.negative, self.separator
+        )
+
+
+class Split(Section):
+    validation: Share = 0.1
+    test: Share = 0.2
+    seed: int = Field(default=0, ge=0)
+
+    @model_validator(mode="after")
+    def _leaves_training_data(self) -> Self:
+        if (held_out := self.validation + self.test) >= 1:
+            raise ValueError(f"expected validation + test below 1, found {held_out:g}.")
+        return self
+
+
+class Train(Section):
+    model: Text = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
+    pretrained: bool = True
+    max_minutes: Annotated[float, Field(gt=0)] | None = None
+    steps: Annotated[int, Field(gt=0)] | None = None
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    learning_rate: float = Field(default=3e-4, gt=0, le=1)
+    batch_size: int = Field(default=32, ge=2)
+    image_size: Annotated[int, Field(ge=16, le=2048)] | None = None
+    mirror: bool = False
+
+    @model_validator(mode="after")
+    def _has_a_budget(self) -> Self:
+        if self.max_minutes is None and self.steps is None:
+            return self.model_copy(update={"max_minutes": 5.0})
+        return self
+
+
+class Gates(Section):
+    """A set of limits left as None takes the kind's default; `{}` turns it off."""
+
+    floor: Limits | None = None
+    non_inferiority: Limits | None = None
+    fairness: Limits | None = None
+    min_patients: int = Field(default=30, ge=1)
+    approval: Annotated[str, AfterValidator(lambda v: choose(v, ["automatic", "required"]))] = (
+        "automatic"
+    )
+
+
+class Monitor(Section):
+    min_shift: Share = 0.1
+    false_alarm_rate: Share = 0.01
+
+
+class Config(Section):
+    problem: Problem = Field(description="Add a `problem` block with `name` and `kind`.")
+    data: Data = Field(description="Add a `data` block: manifest, image, patient and label.")
+    split: Split = Split()
+    train: Train = Field(default_factory=lambda: Train.model_validate({}))
+    gates: Gates = Gates()
+    monitor: Monitor = Monitor()
+
+    @property
+    def policy(self) -> dict[str, Any]:
+        """The gates, with the kind's defaults filled in."""
+        return KINDS[self.problem.kind].default_gates | self.gates.model_dump(exclude_none=True)
+
+
+def load_config(path: Path) -> Config:
+    return load_document(path, Config, context=_stated_kind)

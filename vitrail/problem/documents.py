@@ -1,0 +1,148 @@
+"""Read a YAML file into a typed model, and explain every fault in it at once."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import ErrorDetails
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import YAMLError
+from ruamel.yaml.nodes import MappingNode
+
+from vitrail.errors import InputError
+from vitrail.text import did_you_mean
+
+MAX_BYTES = 1_000_000
+MAX_VALUES = 200_000  # after aliases are expanded
+
+
+class Section(BaseModel):
+    """A block of settings. A key left without a value takes its default."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_empty_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {k: v for k, v in data.items() if v is not None or k not in cls.model_fields}
+
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class _TextConstructor(SafeConstructor):
+    """Leaves scalars as typed, so that the id `007` is not the number 7. Fields convert them."""
+
+
+for _tag in ("int", "float", "bool", "timestamp"):
+    _TextConstructor.add_constructor(f"tag:yaml.org,2002:{_tag}", SafeConstructor.construct_scalar)
+
+
+def load_document(
+    path: Path, model: type[Model], *, as_text: bool = True, context: Any = None
+) -> Model:
+    """Read and validate `path`. `context`, a function of the raw data, is for the validators."""
+    if not path.is_file():
+        raise InputError(f"{path}: no such file. Run `vitrail init` to create it.")
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_BYTES:,} bytes.")
+    yaml = YAML(typ="safe", pure=True)
+    if as_text:
+        yaml.Constructor = _TextConstructor
+    content = path.read_bytes()
+    try:
+        data = yaml.load(content) or {}
+        if sum(1 for _ in zip(range(MAX_VALUES), _walk(data), strict=False)) == MAX_VALUES:
+            raise InputError(f"{path}: holds more than the limit of {MAX_VALUES:,} values.")
+        return model.model_validate(data, context=context and context(data))
+    except RecursionError:
+        raise InputError(f"{path}: nested too deeply. Flatten it.") from None
+    except (YAMLError, TypeError) as error:
+        raise InputError(f"{path}{_explain_syntax(error)}") from None
+    except ValidationError as error:
+        tree = YAML(typ="safe", pure=True).compose(content)
+        faults = sorted(
+            (_line(tree, fault["loc"]), _explain(fault, model)) for fault in error.errors()
+        )
+        raise InputError("\n".join(f"{path}:{line}: {fault}" for line, fault in faults)) from None
+
+
+def _walk(value: Any) -> Iterator[Any]:
+    yield value
+    if isinstance(value, dict | list):
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from _walk(child)
+
+
+def _explain_syntax(error: Exception) -> str:
+    mark = getattr(error, "problem_mark", None)
+    problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+    return (
+        f"{f':{mark.line + 1}' if mark else ''}: expected valid YAML, but {problem}. Save as "
+        "UTF-8, indent with spaces, and quote any value that starts with { or * or holds `: `."
+    )
+
+
+def _line(node: Any, location: Sequence[int | str]) -> int:
+    line = 1
+    for step in location:
+        pairs = node.value if isinstance(node, MappingNode) else []
+        match = next((pair for pair in pairs if pair[0].value == step), None)
+        if match is None:
+            break
+        line, node = match[0].start_mark.line + 1, match[1]
+    return line
+
+
+def _section_at(model: Any, location: Sequence[int | str]) -> Any:
+    for step in location:
+        if isinstance(model, type) and issubclass(model, BaseModel):
+            model = model.model_fields[str(step)].annotation
+        else:
+            model = get_args(model)[-1]
+    return model
+
+
+def _explain(fault: ErrorDetails, model: type[BaseModel]) -> str:
+    location = [step for step in fault["loc"] if step != "[key]"]
+    key, found = ".".join(map(str, location)) or "top level", fault["input"]
+    if fault["type"] in ("extra_forbidden", "invalid_key"):
+        known = _section_at(model, location[:-1]).model_fields
+        hint = _belongs_elsewhere(str(location[-1]), model) or did_you_mean(
+            str(location[-1]), known
+        )
+        return f"{key}: unknown key; expected one of {', '.join(known)}.{hint}"
+    if fault["type"] == "missing":
+        about = _section_at(model, location[:-1]).model_fields[str(location[-1])].description
+        return f"{key}: required, but missing. {about or ''}".rstrip()
+    if fault["type"] == "value_error":
+        return f"{key}: {fault['ctx']['error']}"
+    expected = fault["msg"].removeprefix("Input should be ").partition(", unable to")[0]
+    if fault["type"] == "model_type":
+        expected = "a block of keys and values"
+    hint = ""
+    if fault["type"] == "string_type" and isinstance(found, dict):
+        hint = " Put quotes around a value that starts with {."
+    elif fault["type"] == "float_parsing":
+        hint = " Write a plain number, with a point for decimals."
+    return f"{key}: expected {expected}, found `{found}`.{hint}"
+
+
+def _belongs_elsewhere(key: str, model: type[BaseModel]) -> str:
+    for name, field in model.model_fields.items():
+        if key in getattr(field.annotation, "model_fields", ()):
+            return f" Did you mean `{name}.{key}`?"
+    return ""
+
+
+def choose(found: str, choices: Sequence[str]) -> str:
+    """For validators: `found` as one of `choices`, in any letter case."""
+    if (choice := found.strip().lower()) in choices:
+        return choice
+    raise ValueError(
+        f"expected one of {', '.join(choices)}, found `{found}`.{did_you_mean(found, choices)}"
+    )

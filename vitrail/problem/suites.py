@@ -1,0 +1,45 @@
+"""The suite files in expectations/, typed."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from vitrail.errors import InputError
+from vitrail.problem.documents import Section, load_document
+
+
+class Expectation(Section):
+    type: str = Field(description="Name an expectation, such as expect_column_to_exist.")
+    kwargs: dict[str, Any] = {}
+    description: str = ""
+    # Great Expectations adds these when it saves a suite. Every failure stops the run.
+    id: str | None = None
+    meta: dict[str, Any] = {}
+    notes: str | list[str] = ""
+    severity: str = ""
+
+
+class Suite(Section):
+    expectations: list[Expectation] = Field(min_length=1, description="List at least one.")
+    name: str = ""
+    id: str | None = None
+    meta: dict[str, Any] = {}
+    notes: str | list[str] = ""
+
+
+def suite_files(folder: Path) -> list[Path]:
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in (".yaml", ".yml", ".json") and not path.name.startswith(".")
+    )
+
+
+def load_suites(folder: Path) -> dict[Path, Suite]:
+    if not (paths := suite_files(folder)):
+        raise InputError(
+            f"{folder}: expected at least one suite (.yaml or .json), found none. "
+            "Run `vitrail init` to restore the standard ones."
+        )
+    return {path: load_document(path, Suite, as_text=False) for path in paths}

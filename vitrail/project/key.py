@@ -1,0 +1,74 @@
+"""The project's pseudonym key."""
+
+import hashlib
+import hmac
+import os
+import secrets
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from vitrail.errors import InputError
+from vitrail.files import read_record, write_bytes, write_record
+from vitrail.project.layout import Project
+
+FORMAT = 1
+VARIABLE = "VITRAIL_KEY"
+
+
+@dataclass(frozen=True)
+class Key:
+    secret: bytes = field(repr=False)
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(b"fingerprint:" + self.secret).hexdigest()[:16]
+
+    def pseudonyms(self, role: str, ids: pd.Series) -> pd.Series:
+        """HMAC-SHA-256 of each id, cut to 128 bits. A blank id stays blank."""
+        names = {
+            id_: id_ and hmac.digest(self.secret, f"{role}:{id_}".encode(), "sha256")[:16].hex()
+            for id_ in ids.unique()
+        }
+        return ids.map(names)
+
+
+def has_key(project: Project) -> bool:
+    """Whether the project was ever given one. Its fingerprint goes into git; the key never does."""
+    return (project.state / "project.json").exists()
+
+
+def create_key(project: Project) -> None:
+    path = project.state / "key"
+    if not os.environ.get(VARIABLE) and not path.exists():
+        write_bytes(path, f"{secrets.token_hex(32)}\n".encode(), mode=0o600)
+    record = {"key_fingerprint": _read(project).fingerprint}
+    write_record(project.state / "project.json", FORMAT, record)
+
+
+def load_key(project: Project) -> Key:
+    expected = read_record(project.state / "project.json", FORMAT)["key_fingerprint"]
+    key = _read(project)
+    if key.fingerprint != expected:
+        raise InputError(
+            f"{VARIABLE if os.environ.get(VARIABLE) else project.state / 'key'}: expected the "
+            f"pseudonym key with fingerprint {expected}, found {key.fingerprint}. With another key "
+            "no patient would be recognised. Supply the key that this project was made with."
+        )
+    return key
+
+
+def _read(project: Project) -> Key:
+    path = project.state / "key"
+    if not (secret := os.environ.get(VARIABLE)) and not path.is_file():
+        raise InputError(
+            f"{path}: the pseudonym key is missing. Restore the file, or put its content in "
+            f"{VARIABLE}. A new key would let patients change sides of the split."
+        )
+    content = (secret.encode() if secret else path.read_bytes()).strip()
+    if len(content) < 32:
+        raise InputError(
+            f"{VARIABLE if secret else path}: expected a pseudonym key of at least 32 characters, "
+            f"found {len(content)}. Supply the whole key."
+        )
+    return Key(content)

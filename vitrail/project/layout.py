@@ -1,0 +1,61 @@
+"""Where everything lies in a project."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from vitrail.errors import InputError
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+
+    @classmethod
+    def at(cls, folder: str | Path) -> "Project":
+        project = cls(Path(folder).resolve())
+        if not project.params.is_file():
+            raise InputError(
+                f"{project.root}: expected a project, found no params.yaml. "
+                "Run `vitrail init` here, or point at a project with `vitrail -C DIR`."
+            )
+        return project
+
+    @property
+    def params(self) -> Path:
+        return self.root / "params.yaml"
+
+    @property
+    def pipelines(self) -> Path:
+        return self.root / "pipelines.yaml"
+
+    @property
+    def suites(self) -> Path:
+        return self.root / "expectations"
+
+    @property
+    def state(self) -> Path:
+        """What no run can make again: key, database, published bundles, MLflow's records."""
+        return self.root / ".vitrail"
+
+    def artifact(self, name: str) -> Path:
+        """In the data area. Each step has a folder of its name there."""
+        return self.root / "artifacts" / name
+
+    def bundle(self, identity: str) -> Path:
+        return self.state / "bundles" / identity
+
+    def reference(self, identity: str) -> Path:
+        """Per-case drift features of a model's test set. Patient data, so not in its bundle."""
+        return self.state / "references" / identity
+
+    @property
+    def digest_cache(self) -> Path:
+        return self.artifact("digests.parquet")
+
+    @property
+    def code_stamp(self) -> Path:
+        return self.state / "code.json"
+
+    @property
+    def opponent_pin(self) -> Path:
+        return self.state / "opponent.json"

@@ -1,0 +1,70 @@
+"""Make a folder into a project. Nothing that is already there is overwritten."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import vitrail
+from vitrail.errors import InputError
+from vitrail.files import write_bytes, write_if_changed
+from vitrail.problem.suites import suite_files
+from vitrail.project.code import code_stamp
+from vitrail.project.database import create_database, has_database
+from vitrail.project.key import create_key, has_key
+from vitrail.project.layout import Project
+
+TEMPLATE = Path(vitrail.__file__).parent / "template"
+
+# Each folder that holds patient data or secrets ignores itself, whatever the user's own rules.
+_HOUSEKEEPING = {
+    "artifacts/.gitignore": "*\n",
+    ".vitrail/.gitignore": "*\n!.gitignore\n!project.json\n",
+    ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
+    ".dvc/config": "[core]\n    analytics = false\n    check_update = false\n",
+}
+
+
+def create_project(folder: Path) -> tuple[Project, list[str]]:
+    """Returns the project, and the template files that it lacked."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder}: expected a folder, found a file. Choose another name.")
+    project = Project(folder.resolve())
+    names = ["params.yaml", "dvc.yaml", "pipelines.yaml"]
+    if not suite_files(project.suites):
+        names += [f"expectations/{path.name}" for path in suite_files(TEMPLATE / "expectations")]
+    lacking = [name for name in names if not (project.root / name).exists()]
+    for name in lacking:
+        write_bytes(project.root / name, (TEMPLATE / name).read_bytes())
+    _keep_house(project)
+    if not has_key(project):
+        if not has_database(project):
+            create_database(project)
+        create_key(project)
+    return project, lacking
+
+
+def make_ready(project: Project) -> None:
+    """Before any stage runs. A folder with only a params.yaml becomes a project here."""
+    if has_key(project):
+        _keep_house(project)
+    else:
+        create_project(project.root)
+
+
+def _keep_house(project: Project) -> None:
+    for name, text in _HOUSEKEEPING.items():
+        if not (project.root / name).exists():
+            write_bytes(project.root / name, text.encode())
+    local = project.root / ".dvc" / "config.local"
+    if not local.exists():
+        # DVC refuses to work outside git, or where git ignores its files, unless told so.
+        write_bytes(local, b"" if _under_git(project) else b"[core]\n    no_scm = true\n")
+    write_if_changed(project.code_stamp, code_stamp())
+
+
+def _under_git(project: Project) -> bool:
+    if not shutil.which("git"):
+        return False
+    command = ["git", "check-ignore", "dvc.yaml", "dvc.lock", ".dvc"]
+    # Status 1: in a repository, and none of these is ignored.
+    return subprocess.run(command, cwd=project.root, capture_output=True).returncode == 1

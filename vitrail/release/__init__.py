@@ -1,0 +1,1 @@
+"""Gates, the ledger, and promotion."""

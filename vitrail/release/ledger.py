@@ -1,0 +1,144 @@
+"""The ledger: who decided what, and so which model is champion. Append-only and hash-chained."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+import sqlalchemy as sql
+
+from vitrail.errors import CheckFailed, InputError
+from vitrail.files import Json, check_format
+from vitrail.project import database
+from vitrail.project.key import has_key
+from vitrail.project.layout import Project
+
+FORMAT = 1
+
+
+@dataclass
+class Ledger:
+    """What the entries add up to. Models are keyed by version number."""
+
+    entries: list[Json] = field(default_factory=list)
+    head: str = ""
+    models: dict[int, Json] = field(default_factory=dict)  # each `trained` entry
+    judgements: dict[int, Json] = field(default_factory=dict)  # each latest `judged` entry
+    promotions: list[Json] = field(default_factory=list)  # those in force, the champion's last
+    rolled_back: set[int] = field(default_factory=set)
+    candidate: int | None = None
+
+    def apply(self, entry: Json) -> None:
+        self.entries.append(entry)
+        version = entry["version"]
+        match entry["event"]:
+            case "trained":
+                self.models.setdefault(version, entry)
+                self.candidate = version
+            case "judged":
+                self.judgements[version] = entry
+            case "promoted":
+                self.promotions.append(entry)
+            case "rolled_back":
+                self.promotions.pop()
+                self.rolled_back.add(version)
+
+    @property
+    def champion(self) -> int | None:
+        return self.promotions[-1]["version"] if self.promotions else None
+
+    @property
+    def alerts(self) -> list[Json]:
+        """Those recorded against the champion, the latest of each."""
+        raised = [
+            e for e in self.entries if e["event"] == "alert" and e["version"] == self.champion
+        ]
+        return list(
+            {e["id"]: {k: e[k] for k in ("id", "kind", "message")} for e in raised}.values()
+        )
+
+    def identity(self, version: int) -> str:
+        return str(self.models[version]["bundle"])
+
+    def version_of(self, identity: str | None) -> int | None:
+        return next((v for v, entry in self.models.items() if entry["bundle"] == identity), None)
+
+    def opponent_of(self, version: int | None) -> int | None:
+        """The champion or, for the champion itself, its predecessor."""
+        if version is not None and version == self.champion:
+            replaced: int | None = self.promotions[-1]["replaces"]
+            return replaced
+        return self.champion
+
+    def resolve(self, model: str) -> int:
+        """`@champion`, `@candidate` or a number, as a version."""
+        known = {str(version): version for version in self.models}
+        if version := {"@champion": self.champion, "@candidate": self.candidate, **known}.get(
+            model
+        ):
+            return version
+        if not self.models:
+            raise InputError("No model has been trained yet. Run `vitrail run`.")
+        if model == "@champion":
+            raise InputError(
+                f"No model is champion. See why with `vitrail gate`, or name version "
+                f"{self.candidate} with `--model @candidate`."
+            )
+        raise InputError(
+            f"Expected @champion, @candidate or a version from 1 to {len(known)}, found `{model}`."
+        )
+
+
+def read_ledger(project: Project) -> Ledger:
+    if not has_key(project):
+        return Ledger()
+    with database.transaction(project) as connection:
+        return _replay(connection)
+
+
+def append(project: Project, decide: Callable[[Ledger], Json | None]) -> bool:
+    """Add the entry that `decide` makes of the current ledger, if any. True if one was added.
+
+    Entry numbers are unique, so of two writers at once the later one decides again on the
+    ledger that the first left. That makes every decision a compare-and-set.
+    """
+    while True:
+        try:
+            with database.transaction(project) as connection:
+                ledger = _replay(connection)
+                if (event := decide(ledger)) is None:
+                    return False
+                now = datetime.now(UTC).isoformat(timespec="seconds")
+                entry = {"format": FORMAT, "time": now, "previous": ledger.head, **event}
+                text = json.dumps(entry, sort_keys=True, allow_nan=False)
+                row = {"number": len(ledger.entries) + 1, "entry": text, "digest": _digest(text)}
+                connection.execute(database.ledger.insert(), row)
+            return True
+        except sql.exc.IntegrityError:
+            continue
+
+
+def record(project: Project, event: Json) -> None:
+    """Add an entry that holds whatever else the ledger says."""
+    append(project, lambda _: event)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _replay(connection: sql.Connection) -> Ledger:
+    ledger = Ledger()
+    rows = connection.execute(sql.select(database.ledger).order_by("number")).all()
+    for expected, (number, text, digest) in enumerate(rows, start=1):
+        entry = json.loads(text) if _digest(text) == digest else {}
+        check_format(f"Ledger entry {number}", entry.get("format", FORMAT), FORMAT)
+        if number != expected or entry.get("previous") != ledger.head:
+            raise CheckFailed(
+                f"The ledger's chain is broken at entry {expected}: an entry was changed or "
+                "removed. Restore .vitrail/project.db from a backup."
+            )
+        ledger.apply(entry)
+        ledger.head = digest
+    return ledger

@@ -1,0 +1,97 @@
+"""The decisions that change the champion."""
+
+from vitrail.errors import CheckFailed, InputError
+from vitrail.files import Json
+from vitrail.models.bundle import Bundle
+from vitrail.project.layout import Project
+from vitrail.release.ledger import Ledger, append, read_ledger
+from vitrail.release.registry import mirror, tracker
+
+
+def is_due(ledger: Ledger, version: int) -> bool:
+    """Whether `version` becomes champion without anyone's approval."""
+    judged = ledger.judgements[version]
+    return (
+        judged["verdict"] == "pass"
+        and judged["policy"]["approval"] == "automatic"
+        and version != ledger.champion
+        and version not in ledger.rolled_back
+    )
+
+
+def promote_if_due(project: Project, version: int) -> bool:
+    def decide(ledger: Ledger) -> Json | None:
+        if not is_due(ledger, version):
+            return None
+        return _promotion(project, ledger, version, "vitrail", "All gates passed.")
+
+    promoted = append(project, decide)
+    mirror(project)
+    return promoted
+
+
+def approve(project: Project, version: int, policy: Json, by: str, reason: str) -> None:
+    """Promote a model that passed, or waive insufficient evidence. `policy` is today's gates."""
+
+    def decide(ledger: Ledger) -> Json | None:
+        if version == ledger.champion:
+            return None
+        judged = ledger.judgements.get(version)
+        if judged is None:
+            raise CheckFailed(f"Version {version} has not been judged. Run `vitrail gate`.")
+        if judged["verdict"] == "fail":
+            raise CheckFailed(f"Version {version} failed its gates, and a fail cannot be approved.")
+        if judged["policy"] | {"approval": policy["approval"]} != policy:
+            raise CheckFailed(
+                f"Version {version} was judged under other gates than params.yaml has now. "
+                "Restore those gates, or run `vitrail run` and approve its candidate."
+            )
+        return _promotion(project, ledger, version, by, reason)
+
+    _require_signature(by, reason)
+    append(project, decide)
+    mirror(project)
+
+
+def roll_back(project: Project, by: str, reason: str) -> None:
+    """Restore the previous champion, or leave none if there was none."""
+    seen = read_ledger(project).champion
+
+    def decide(ledger: Ledger) -> Json:
+        if ledger.champion is None:
+            raise InputError("No model is champion, so there is nothing to roll back.")
+        if ledger.champion != seen:
+            raise CheckFailed("The champion changed just now. See `vitrail status`, then retry.")
+        entry = {"event": "rolled_back", "version": seen, "restores": ledger.opponent_of(seen)}
+        return entry | {"by": by, "reason": reason}
+
+    _require_signature(by, reason)
+    append(project, decide)
+    mirror(project)
+
+
+def _require_signature(by: str, reason: str) -> None:
+    if not by.strip() or not reason.strip():
+        raise InputError("--by and --reason go into the ledger, and neither may be blank.")
+
+
+def _promotion(project: Project, ledger: Ledger, version: int, by: str, reason: str) -> Json:
+    judged, identity = ledger.judgements[version], ledger.identity(version)
+    if judged["opponent"] != ledger.champion:
+        raise CheckFailed(
+            f"Version {version} was judged when the champion was {judged['opponent'] or 'none'}, "
+            f"and now it is {ledger.champion or 'none'}. Run `vitrail run` to judge the candidate "
+            "against today's champion."
+        )
+    # All that could go wrong afterwards is tried first, so that an error promotes nothing.
+    Bundle.load(project.bundle(identity), identity)
+    tracker(project).require_model(ledger.models[version]["mlflow"], identity)
+    return {
+        "event": "promoted",
+        "version": version,
+        "replaces": ledger.champion,
+        "evidence": judged["evidence"],
+        "waiver": judged["verdict"] != "pass",
+        "by": by,
+        "reason": reason,
+    }

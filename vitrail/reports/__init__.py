@@ -1,0 +1,23 @@
+"""Offline HTML reports. Every value from a user is escaped."""
+
+from pathlib import Path
+
+from vitrail import text
+from vitrail.files import Json, write_bytes
+
+REPORT = "report.html"
+
+
+def write_report(folder: Path, page: str, context: Json) -> None:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    for helper in (text.counted, text.interval, text.metric_name):
+        environment.globals[helper.__name__] = helper
+    write_bytes(folder / REPORT, environment.get_template(f"{page}.html").render(context).encode())

@@ -1,0 +1,1 @@
+"""Weighted metrics and patient-level intervals, for every kind."""

@@ -1,0 +1,49 @@
+"""Stage 1: resolve params.yaml into one config for each step."""
+
+from pathlib import Path
+
+from vitrail.errors import VitrailError
+from vitrail.files import Json, json_bytes, read_record, write_bytes
+from vitrail.problem.config import Config, load_config
+from vitrail.project.code import code_version
+from vitrail.project.layout import Project
+
+FORMAT = 1
+
+
+def resolved_files(project: Project, config: Config) -> dict[Path, bytes]:
+    """Each step gets only the settings that it uses, so a change reruns no more than it must."""
+    data = {"kind": config.problem.kind, "data": config.data.model_dump(exclude={"window"})}
+    window = config.data.window
+    by_step: dict[str, Json] = {
+        "scan": data,
+        "ingest": data,
+        "validate": data,
+        "split": {"split": config.split.model_dump(), "patient": config.data.patient},
+        "audit": data,
+        "train": {
+            "problem": config.problem.name,
+            "train": config.train.model_dump(),
+            "ct_window": [window.center - window.width / 2, window.center + window.width / 2],
+        },
+        "evaluate": {},
+        "gate": {"problem": config.problem.model_dump(), "policy": config.policy},
+    }
+    shared = {"format": FORMAT, "code": code_version()}
+    return {_path(project, step): json_bytes(shared | own) for step, own in by_step.items()}
+
+
+def define(project: Project) -> None:
+    for path, content in resolved_files(project, load_config(project.params)).items():
+        write_bytes(path, content)
+
+
+def step_config(project: Project, step: str) -> Json:
+    config = read_record(_path(project, step), FORMAT)
+    if config["code"] != code_version():
+        raise VitrailError("vitrail has changed since `define` ran. Run the same command again.")
+    return config
+
+
+def _path(project: Project, step: str) -> Path:
+    return project.artifact("define") / f"{step}.json"

@@ -1,0 +1,93 @@
+"""Run steps as DVC stages, and keep a journal of what ran."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Literal
+
+from vitrail.backends.dvc import inspect_stages, run_stage
+from vitrail.files import write_if_changed
+from vitrail.project.key import load_key
+from vitrail.project.layout import Project
+from vitrail.project.setup import make_ready
+from vitrail.project.snapshots import take_snapshot
+from vitrail.release.registry import opponent_pin
+from vitrail.steps import define, prepare, release, train
+
+log = logging.getLogger(__name__)
+
+WORK: dict[str, Callable[[Project], None]] = {
+    "define": define.define,
+    "scan": prepare.scan,
+    "ingest": prepare.ingest,
+    "validate": prepare.validate,
+    "split": prepare.split,
+    "audit": prepare.audit,
+    "train": train.train,
+    "evaluate": train.evaluate,
+    "gate": release.gate,
+}
+
+
+@dataclass(frozen=True)
+class StepReport:
+    name: str
+    status: Literal["ran", "cached", "failed"]
+    seconds: float
+
+
+_journal: ContextVar[list[StepReport]] = ContextVar("journal")
+
+
+@contextmanager
+def journal() -> Iterator[list[StepReport]]:
+    """Collects every step's report, also when a later step raises."""
+    reports: list[StepReport] = []
+    token = _journal.set(reports)
+    try:
+        yield reports
+    finally:
+        _journal.reset(token)
+
+
+def report(name: str, status: Literal["ran", "cached", "failed"], seconds: float) -> StepReport:
+    entry = StepReport(name, status, round(seconds, 2))
+    _journal.get([]).append(entry)
+    log.info("%-9s %s", name, status if status == "cached" else f"{status:<6} {seconds:5.1f} s")
+    return entry
+
+
+def open_for_work(project: Project) -> None:
+    make_ready(project)
+    load_key(project)
+
+
+def do_work(project: Project, name: str) -> None:
+    """The bare work of a step, as `dvc repro` calls it."""
+    WORK[name](project)
+    # The opponent follows from the ledger, which DVC cannot see, and from the trained model.
+    if name in ("scan", "train"):
+        write_if_changed(project.opponent_pin, opponent_pin(project))
+
+
+def run_step(project: Project, name: str) -> StepReport:
+    """Bring one step up to date. Those before it must be so already."""
+    started = time.monotonic()
+    try:
+        open_for_work(project)
+        ran = run_stage(project.root, name, lambda: do_work(project, name))
+    except Exception:
+        report(name, "failed", time.monotonic() - started)
+        raise
+    return report(name, "ran" if ran else "cached", time.monotonic() - started)
+
+
+def update(project: Project, last: str) -> None:
+    """Bring `last` and all before it up to date, without Prefect."""
+    open_for_work(project)
+    for stage in inspect_stages(project.root, last):
+        run_step(project, stage.name)
+    take_snapshot(project)

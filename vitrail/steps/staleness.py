@@ -1,0 +1,53 @@
+"""What a run would do, worked out without running a stage or taking a lock."""
+
+from pathlib import Path
+
+from vitrail.backends.dvc import inspect_stages
+from vitrail.data.inventory import take_inventory
+from vitrail.files import holds
+from vitrail.kinds import KINDS
+from vitrail.problem.config import Config, load_config
+from vitrail.project.code import code_stamp
+from vitrail.project.layout import Project
+from vitrail.release.registry import opponent_pin
+from vitrail.steps.define import resolved_files
+from vitrail.steps.prepare import awaits_synthetic_cohort
+from vitrail.steps.runner import WORK
+
+
+def staleness(project: Project, last: str = "gate") -> dict[str, str | None]:
+    """Each step up to `last`, in order, with why it is stale, or None.
+
+    `scan` counts as stale only if it would find a change.
+    """
+    config = load_config(project.params)
+    if not (project.root / ".dvc" / "config.local").exists():
+        return dict.fromkeys(WORK, "not run yet")
+    expected = {
+        path: (content, "its settings changed")
+        for path, content in resolved_files(project, config).items()
+    }
+    expected[project.opponent_pin] = opponent_pin(project), "the champion changed"
+    expected[project.code_stamp] = code_stamp(), "vitrail changed"
+    pending: dict[Path, str] = {p: why for p, (new, why) in expected.items() if not holds(p, new)}
+
+    stale: dict[str, str | None] = {}
+    for stage in inspect_stages(project.root, last):
+        reasons = [
+            stage.change,
+            *(pending.get(path) for path in stage.inputs),
+            # What `define` would change is known exactly, from `pending`.
+            *(f"follows {name}" for name in stage.upstream if name != "define" and stale[name]),
+        ]
+        if stage.name == "scan" and _sources_changed(project, config):
+            reasons.append("the manifest or an image changed")
+        stale[stage.name] = next(filter(None, reasons), None)
+    return stale
+
+
+def _sources_changed(project: Project, config: Config) -> bool:
+    if awaits_synthetic_cohort(project, config.data):
+        return True
+    kind = KINDS[config.problem.kind]
+    files = take_inventory(config.data, kind, project.root, project.digest_cache).files()
+    return not all(holds(project.artifact("scan") / name, new) for name, new in files.items())

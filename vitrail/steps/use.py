@@ -1,0 +1,142 @@
+"""Use a published model on new images. These run no stage, and never wait for one."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from vitrail.data.delivery import is_manifest, open_files, open_manifest
+from vitrail.data.groups import to_groups
+from vitrail.data.manifest import Manifest, source_paths
+from vitrail.errors import InputError
+from vitrail.files import Json
+from vitrail.monitoring import drift
+from vitrail.problem.config import load_config
+from vitrail.project.layout import Project
+from vitrail.release.ledger import read_ledger, record
+from vitrail.text import counted, some
+
+if TYPE_CHECKING:
+    from vitrail.models.predictor import Predictor
+
+
+def _open(project: Project, source: Path) -> Manifest:
+    if is_manifest(source):
+        return open_manifest(source, load_config(project.params).data, project.root)
+    return open_files(source)
+
+
+def _predictor(project: Project, identity: str) -> "Predictor":
+    from vitrail.models.predictor import Predictor
+
+    return Predictor(project.bundle(identity), identity)
+
+
+def predict(project: Project, source: Path, out: Path, model: str = "@champion") -> Json:
+    """Write predictions for a file, a folder or a manifest. Unreadable files get no row."""
+    ledger = read_ledger(project)
+    version = ledger.resolve(model)
+    manifest = _open(project, source)
+    _check_output(project, source, manifest, out)
+    from vitrail.serving.batch import score_files
+
+    predictor = _predictor(project, ledger.identity(version))
+    batch = score_files(predictor, manifest)
+    inputs = [str(manifest.root / name) for name in manifest.images[batch.results.index]]
+    predictor.bundle.kind.write_predictions(inputs, batch.results, out)
+    return {
+        "model": version,
+        "out": str(out),
+        "predictions": len(inputs),
+        "unreadable": batch.unreadable,
+        "synthetic": predictor.bundle.origin["synthetic"],
+    }
+
+
+def _check_output(project: Project, source: Path, manifest: Manifest, out: Path) -> None:
+    if out.is_dir():
+        raise InputError(f"--out {out}: expected a file name, found a folder. Add one.")
+    if not out.exists():
+        return
+    own = source_paths(load_config(project.params).data, project.root)[0]
+    sources = [source, own, project.params, *(manifest.root / name for name in manifest.images)]
+    if any(path.exists() and path.samefile(out) for path in sources):
+        raise InputError(
+            f"--out {out}: that is source data, which is never changed. Pick a new file."
+        )
+
+
+def monitor(project: Project, source: Path) -> Json:
+    """Compare a folder or a manifest with the champion's test set. Changes nothing."""
+    config, ledger = load_config(project.params), read_ledger(project)
+    if ledger.champion is None:
+        raise InputError("No model is champion, so there is no reference. See `vitrail status`.")
+    identity, data = ledger.identity(ledger.champion), config.data
+    reference, reference_patients = drift.load_reference(project.reference(identity))
+    _require_patients("The champion's test set", reference_patients)
+    manifest = _open(project, source).without(data.exclude)
+    _require_patients(source, _patients(manifest, data.patient_column))
+    from vitrail.serving.batch import score_files
+
+    predictor = _predictor(project, identity)
+    batch = score_files(predictor, manifest)
+    rows = batch.results.index
+    manifest = replace(manifest, table=manifest.table.loc[rows], images=manifest.images[rows])
+    patients = _patients(manifest, data.patient_column)
+    _require_patients(source, patients, batch.unreadable)
+
+    groups = pd.DataFrame(index=rows)
+    for column, edges in predictor.bundle.bands.items():
+        if (cells := manifest.column(column)) is not None:
+            groups[column] = to_groups(column, cells, data.missing, edges)
+    owed = [column for column in groups if f"population:{column}" in reference]
+    observed = drift.features(
+        batch.results, batch.measures, groups[owed], groups.drop(columns=owed)
+    )
+
+    reference_size, size = drift.effective_size(reference_patients), drift.effective_size(patients)
+    if manifest.column(data.patient_column) is None:
+        size *= reference_size / len(reference)  # assume as many images per patient as there
+    shifts = drift.measure_shifts(reference, observed, reference_size, size)
+    alarming = drift.alarming(shifts, config.monitor.min_shift, config.monitor.false_alarm_rate)
+    return {
+        "alerts": [shift.alert(identity) for shift in alarming],
+        "champion": ledger.champion,
+        "cases": len(rows),
+        "compared": [shift.feature for shift in shifts],
+        "not_compared": [column for column in predictor.bundle.bands if column not in groups],
+        "unreadable": batch.unreadable,
+        "synthetic": predictor.bundle.origin["synthetic"],
+    }
+
+
+def _patients(manifest: Manifest, column: str | None) -> pd.Series:
+    ids = manifest.column(column)
+    return manifest.images if ids is None else ids.mask(ids == "", manifest.images)
+
+
+def _require_patients(
+    where: object, patients: pd.Series, unreadable: list[str] | None = None
+) -> None:
+    if (count := patients.nunique()) < drift.MIN_PATIENTS:
+        raise InputError(
+            f"{where}: expected images of at least {drift.MIN_PATIENTS} patients to tell drift "
+            f"from chance, found {counted(count, 'patient')}. Gather more."
+            + (f" Not readable: {some(unreadable, 3)}." if unreadable else "")
+        )
+
+
+def record_alerts(project: Project, result: Json) -> list[Json]:
+    """Enter a batch's alerts in the ledger, without the cell values that their messages quote."""
+    alerts = [
+        {
+            "id": alert["id"],
+            "kind": alert["kind"],
+            "message": f"{alert['feature']} shifted by {alert['shift']:.2f}.",
+        }
+        for alert in result["alerts"]
+    ]
+    for alert in alerts:
+        record(project, alert | {"event": "alert", "version": result["champion"]})
+    return alerts

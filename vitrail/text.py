@@ -1,0 +1,62 @@
+"""How typed values are compared, and how they are put into messages."""
+
+import difflib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+# `none` is left out: it is a usual name for the negative class.
+BLANKS = frozenset({"", "?", "-", "na", "n/a", "#n/a", "nan", "null", "unknown"})
+
+_WHOLE_NUMBER = re.compile(r"^(-?\d+)[.,]0{1,2}$")
+
+
+def tidy(value: str) -> str:
+    """Drop what spreadsheets add: odd spacing, and the `.0` after a whole number."""
+    return _WHOLE_NUMBER.sub(r"\1", " ".join(unicodedata.normalize("NFC", value).split()))
+
+
+def fold(value: str) -> str:
+    """The form in which two spellings of one name or category are equal."""
+    return tidy(value).casefold()
+
+
+def usual_spellings(values: Iterable[str]) -> dict[str, str]:
+    """Map each value to the commonest spelling of it, whatever the order of the rows."""
+    counts = Counter(values)
+    usual: dict[str, str] = {}
+    for value in sorted(counts, key=lambda value: (-counts[value], value)):
+        usual.setdefault(fold(value), tidy(value))
+    return {value: usual[fold(value)] for value in counts}
+
+
+def did_you_mean(found: str, choices: Iterable[str]) -> str:
+    """A sentence, with a leading space, that names the nearest choice; empty if none is near."""
+    by_fold = {fold(choice): choice for choice in choices}
+    near = difflib.get_close_matches(fold(found), by_fold, n=1) or [
+        name for name in by_fold if fold(found) == "".join(word[:1] for word in name.split("_"))
+    ]
+    return f" Did you mean `{by_fold[near[0]]}`?" if near else ""
+
+
+def some(items: Sequence[object], most: int = 5) -> str:
+    """The first few items, and a count of the rest."""
+    shown = ", ".join(map(str, items[:most]))
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def group_name(group: dict[str, str]) -> str:
+    return ", ".join(f"{column} {value}" for column, value in group.items()) or "everyone"
+
+
+def metric_name(metric: str) -> str:
+    return metric.upper() if metric.startswith("au") else metric.replace("_", " ")
+
+
+def interval(value: float | None, low: float | None, high: float | None) -> str:
+    return "not measurable" if value is None else f"{value:.3f} ({low:.3f} to {high:.3f})"

@@ -1,0 +1,1 @@
+"""Fine-tuning, written once for every kind."""
