@@ -143,7 +143,7 @@ class Train(Section):
     max_minutes: Annotated[float, Field(gt=0)] | None = None
     steps: Annotated[int, Field(gt=0)] | None = None
     seed: int = Field(default=0, ge=0, lt=2**32)
-    learning_rate: float = Field(default=3e-4, gt=0, le=1)
+    learning_rate: float = Field(default=2e-4, gt=0, le=1)
     batch_size: int = Field(default=32, ge=2)
     image_size: Annotated[int, Field(ge=16, le=2048)] | None = None
     mirror: bool = False

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 from safetensors.torch import save_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from vitrail.data.store import Store
 from vitrail.files import Json, sha256_file
@@ -45,6 +45,8 @@ def train_bundle(
     network = assemble(kind, encoder(recipe.model, size, weights), preprocessing)
     kind.initialise(network[-1], training.target)
     network.to(device)
+    if device.type == "cpu" and has_bf16(device):
+        _unfuse_attention(network)
     images = _resident(store, training, preprocessing, device)
     held_out = _resident(store, validation, preprocessing, device).split(BATCH)
     held_out_targets = torch.from_numpy(kind.encode(validation.target))
@@ -82,6 +84,13 @@ def train_bundle(
         "device": device.type,
         "precision": "bf16" if has_bf16(device) else "fp32",
     }
+
+
+def _unfuse_attention(network: nn.Module) -> None:
+    """On a CPU in bf16, the fused kernel's backward pass takes a third of the whole step."""
+    for module in network.modules():
+        if hasattr(module, "fused_attn"):
+            module.fused_attn = False  # type: ignore[assignment]
 
 
 def _resident(

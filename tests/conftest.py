@@ -1,0 +1,84 @@
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import suppress
+
+import pytest
+from helpers import BIN, SHARED, make_project, vitrail
+from hypothesis import settings
+
+from vitrail.data.phantom import write_cohort
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+# The tests must never write to a team's servers.
+for variable in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL", "PREFECT_API_KEY", "VITRAIL_KEY"):
+    os.environ.pop(variable, None)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs the data sets in {SHARED}")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def prefect_home(tmp_path_factory):
+    """One real Prefect server for all tests, since starting one takes seconds."""
+    home = tmp_path_factory.mktemp("prefect")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PREFECT_HOME", str(home))
+        patch.setenv("PREFECT_UI_ENABLED", "false")
+        patch.setenv("PATH", f"{BIN}{os.pathsep}{os.environ['PATH']}")
+        application = ["--factory", "prefect.server.api.server:create_app"]
+        address = ["--host", "127.0.0.1", "--port", str(port), "--log-level", "error"]
+        server = subprocess.Popen([sys.executable, "-m", "uvicorn", *application, *address])
+        try:
+            url = f"http://127.0.0.1:{port}/api"
+            for _ in range(600):
+                with suppress(OSError), urllib.request.urlopen(f"{url}/health", timeout=5):
+                    break
+                time.sleep(0.2)
+            else:
+                pytest.fail("the Prefect server did not start")
+            patch.setenv("PREFECT_API_URL", url)
+            yield home
+        finally:
+            server.terminate()
+            server.wait()
+
+
+@pytest.fixture(scope="session")
+def cohort(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("synthetic") / "cohort"
+    write_cohort(folder, patients=300)
+    return folder
+
+
+@pytest.fixture
+def project(tmp_path, cohort):
+    """A project that has not run, with its own copy of the synthetic cohort."""
+    return make_project(tmp_path / "project", cohort)
+
+
+@pytest.fixture(scope="session")
+def first_run(tmp_path_factory, cohort, prefect_home):
+    folder = make_project(tmp_path_factory.mktemp("first") / "project", cohort)
+    return folder, vitrail(folder, "run")
+
+
+@pytest.fixture
+def released(tmp_path, first_run):
+    """A copy of a project whose version 1 is champion."""
+    folder, result = first_run
+    assert result.json["promoted"], result.text
+    return shutil.copytree(folder, tmp_path / "released")

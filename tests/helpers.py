@@ -1,0 +1,98 @@
+import io
+import json
+import shutil
+import sqlite3
+import sys
+from contextlib import closing, redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+from ruamel.yaml import YAML
+
+from vitrail.cli.main import main
+from vitrail.project.layout import Project
+from vitrail.steps.prepare import cases_with_sides, open_store
+
+CHECKOUT = Path(__file__).parent.parent
+SHARED = CHECKOUT.parent / "shared" / "data"
+BIN = Path(sys.executable).parent
+
+# A few steps of a real ViT, under gates that any model clears: these tests are about the
+# machinery. The demo's test is the one that needs a good model.
+QUICK = {
+    "train": {"steps": 6, "max_minutes": None, "image_size": 32, "batch_size": 16},
+    "gates": {
+        "floor": {"auroc": 0.05},
+        "non_inferiority": {"auroc": 0.9},
+        "fairness": {"auroc": 0.9},
+        "min_patients": 10,
+    },
+}
+
+
+@dataclass
+class Result:
+    code: int
+    json: dict
+    text: str
+
+    def with_status(self, status):
+        return [stage["name"] for stage in self.json["stages"] if stage["status"] == status]
+
+
+def vitrail(folder, *args, as_json=True):
+    out, err = io.StringIO(), io.StringIO()
+    with redirect_stdout(out), redirect_stderr(err):
+        code = main(["-C", str(folder), *["--json"] * as_json, *map(str, args)])
+    return Result(
+        code, json.loads(out.getvalue()) if as_json else {}, err.getvalue() + out.getvalue()
+    )
+
+
+def configure(folder, **sections):
+    yaml = YAML(typ="safe")
+    params = yaml.load(folder / "params.yaml")
+    for name, values in sections.items():
+        params[name] = params.get(name, {}) | values
+    yaml.dump(params, folder / "params.yaml")
+
+
+def make_project(folder, cohort):
+    assert vitrail(folder.parent, "init", folder).code == 0
+    shutil.copytree(cohort, folder / "export")
+    configure(folder, data={"manifest": "export/manifest.csv"}, **QUICK)
+    return folder
+
+
+def read_manifest(folder):
+    return pd.read_csv(folder / "export/manifest.csv", dtype=str, keep_default_na=False)
+
+
+def write_manifest(folder, table):
+    table.to_csv(folder / "export/manifest.csv", index=False)
+
+
+def cases_of(folder):
+    """The split's cases, each with the path and patient id that the manifest gave it."""
+    project = Project.at(folder)
+    rows = pd.read_parquet(project.artifact("scan") / "rows.parquet").drop_duplicates("source")
+    names = rows[["source", "image", "patient"]].rename(columns={"patient": "patient_id"})
+    return cases_with_sides(project, open_store(project)).merge(names, on="source")
+
+
+def query(database, statement):
+    with closing(sqlite3.connect(database)) as connection, connection:
+        return connection.execute(statement).fetchall()
+
+
+def mlflow_client(folder):
+    import mlflow
+
+    uri = f"sqlite:///{folder}/.vitrail/mlflow.db"
+    return mlflow.MlflowClient(uri, uri)
+
+
+def aliases(folder):
+    found = mlflow_client(folder).get_registered_model("synthetic-chest").aliases
+    return {alias: int(version) for alias, version in found.items()}

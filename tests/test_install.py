@@ -1,0 +1,74 @@
+"""Installed copies, run as processes outside the checkout, each with its own temporary Prefect."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+from helpers import BIN, CHECKOUT, QUICK, configure
+
+PIP = ["-m", "pip", "--quiet"]
+OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
+
+
+def call(*command, cwd):
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def repository(tmp_path):
+    """The working tree, committed to a repository of its own."""
+    ignored = shutil.ignore_patterns(
+        ".*", "build", "examples", "artifacts", "synthetic", "*.egg-info", "__pycache__"
+    )
+    folder = shutil.copytree(CHECKOUT, tmp_path / "repository", symlinks=True, ignore=ignored)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Test"]):
+        call(*git, *step, cwd=folder)
+    return folder
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_runs_init_and_run(repository, tmp_path, source):
+    venv = tmp_path / "venv"
+    call(sys.executable, "-m", "venv", "--without-pip", venv, cwd=tmp_path)
+    # Borrows the locked dependencies. The editable install is a .pth hook, and is not borrowed.
+    (site,) = venv.glob("lib/*/site-packages")
+    (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    python, target = venv / "bin/python", f"git+{repository.as_uri()}"
+    if source == "wheel":
+        call(python, *PIP, "wheel", *OFFLINE, repository, cwd=tmp_path)
+        (target,) = tmp_path.glob("*.whl")
+    call(python, *PIP, "install", "--ignore-installed", *OFFLINE, target, cwd=tmp_path)
+    shutil.rmtree(repository)
+    where = "import vitrail, vitrail.project.code as c; print(vitrail.__file__, c.code_version())"
+    location, version = call(python, "-c", where, cwd=tmp_path).split()
+    assert location.startswith(str(site))
+    assert version == call(sys.executable, "-c", where, cwd=tmp_path).split()[1]
+
+    call(venv / "bin/vitrail", "init", "project", cwd=tmp_path)
+    configure(tmp_path / "project", **QUICK)
+    run = json.loads(call(venv / "bin/vitrail", "--json", "run", cwd=tmp_path / "project"))
+    assert (run["promoted"], run["synthetic"]) == (True, True)
+    assert (tmp_path / "project/.vitrail/prefect/prefect.db").exists()
+
+
+def test_the_demo_is_promoted_and_then_raises_an_alert(tmp_path):
+    demo = json.loads(call(BIN / "vitrail", "--json", "demo", "demo", cwd=tmp_path))
+    assert (demo["verdict"], demo["promoted"], demo["synthetic"]) == ("pass", True, True)
+    assert demo["usual"]["alerts"] == []
+    status = json.loads(call(BIN / "vitrail", "--json", "status", cwd=tmp_path / "demo"))
+    assert {alert["kind"] for alert in status["alerts"]} >= {"image", "acquisition"}
+
+
+def test_the_lock_pins_versions_and_holds_no_url():
+    lines = (CHECKOUT / "requirements.lock").read_text().splitlines()
+    assert len(lines) > 100
+    assert [line for line in lines if not re.fullmatch(r"[\w.-]+==[\w.]+( ; [^/]+)?", line)] == []

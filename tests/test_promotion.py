@@ -1,0 +1,142 @@
+import shutil
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from helpers import aliases, configure, mlflow_client, query, read_manifest, vitrail, write_manifest
+
+from vitrail.backends.tracking import Tracker
+from vitrail.project.layout import Project
+from vitrail.release.ledger import append, read_ledger
+
+SIGNED = ("--by", "tester", "--reason", "a test")
+TOO_FEW = {"min_patients": 1000}
+
+
+def ledger(folder):
+    return read_ledger(Project.at(folder))
+
+
+def test_a_new_model_meets_the_champion_and_replaces_it(released):
+    configure(released, train={"seed": 1})
+    judged = vitrail(released, "gate")
+    assert (judged.code, judged.json["candidate"], judged.json["champion"]) == (0, 2, 1)
+    assert "non_inferiority" in [gate["name"] for gate in judged.json["gates"]]
+    run = vitrail(released, "run")
+    assert (run.with_status("ran"), run.json["promoted"]) == (["scan"], True)
+    assert aliases(released) == {"champion": 2}
+    assert (ledger(released).promotions[-1]["replaces"], ledger(released).opponent_of(2)) == (1, 1)
+    assert vitrail(released, "status").json["stale"] == []
+
+
+def test_a_required_approval_waits_with_status_zero(released):
+    configure(released, train={"seed": 1}, gates={"approval": "required"})
+    run = vitrail(released, "run")
+    assert (run.code, run.json["verdict"], run.json["champion"]) == (0, "pass", 1)
+    assert vitrail(released, "approve", 2, "--by", " ", "--reason", "x").code == 2
+    assert vitrail(released, "approve", 2, *SIGNED).json == {"champion": 2, "waiver": False}
+    assert ledger(released).promotions[-1]["by"] == "tester"
+
+
+def test_insufficient_evidence_needs_a_waiver(released):
+    configure(released, train={"seed": 1}, gates=TOO_FEW)
+    run = vitrail(released, "run")
+    assert (run.code, run.json["verdict"], run.json["champion"]) == (3, "insufficient", 1)
+    assert vitrail(released, "run").code == 3
+    assert vitrail(released, "approve", 2, *SIGNED).json == {"champion": 2, "waiver": True}
+    assert (vitrail(released, "run").code, vitrail(released, "gate").code) == (0, 3)
+
+
+def test_a_fail_cannot_be_approved_even_by_an_earlier_verdict(released):
+    configure(released, train={"seed": 1}, gates={"approval": "required"})
+    assert vitrail(released, "run").json["verdict"] == "pass"
+    configure(released, gates={"floor": {"auroc": 1}})
+    refused = vitrail(released, "approve", 2, *SIGNED)
+    assert (refused.code, ledger(released).champion) == (3, 1)
+    assert "a fail cannot be approved" in refused.text
+
+
+def test_a_verdict_against_a_former_champion_promotes_nothing(released):
+    for seed in (1, 2):
+        configure(released, train={"seed": seed}, gates={"approval": "required"})
+        vitrail(released, "run")
+    assert vitrail(released, "approve", 3, *SIGNED).code == 0
+    refused = vitrail(released, "approve", 2, *SIGNED)
+    assert (refused.code, ledger(released).champion) == (3, 3)
+    assert "champion was 1, and now it is 3" in refused.text
+
+
+def test_a_rolled_back_model_does_not_come_back_by_itself(released):
+    configure(released, train={"seed": 1})
+    vitrail(released, "run")
+    assert vitrail(released, "rollback", *SIGNED).json["champion"] == 1
+    run = vitrail(released, "run")
+    assert (run.json["promoted"], run.json["champion"], aliases(released)) == (
+        False,
+        1,
+        {"champion": 1},
+    )
+    assert vitrail(released, "rollback", *SIGNED).json["champion"] is None
+    assert aliases(released) == {}
+    assert vitrail(released, "rollback", *SIGNED).code == 2
+    assert vitrail(released, "approve", 2, *SIGNED).json["champion"] == 2
+
+
+def test_other_classes_cannot_displace_the_champion_unseen(released):
+    table = read_manifest(released)
+    write_manifest(released, table.assign(finding=table.finding.replace("clear", "normal")))
+    run = vitrail(released, "run")
+    assert (run.json["verdict"], run.json["champion"]) == ("insufficient", 1)
+    assert "other classes" in run.text
+
+
+def test_the_alias_catches_up_after_mlflow_failed(released, monkeypatch):
+    configure(released, train={"seed": 1})
+    with monkeypatch.context() as patch:
+        patch.setattr(Tracker, "set_champion", lambda *args: 1 / 0)
+        assert vitrail(released, "run").code == 1
+    assert (ledger(released).champion, aliases(released)) == (2, {"champion": 1})
+    assert vitrail(released, "run").code == 0
+    assert aliases(released) == {"champion": 2}
+
+
+@pytest.mark.parametrize("damage", ["weights", "registry"])
+def test_a_model_that_is_not_what_was_judged_is_not_promoted(released, damage):
+    configure(released, train={"seed": 1})
+    vitrail(released, "gate")
+    if damage == "weights":
+        bundles = [released / ".vitrail/bundles" / ledger(released).identity(n) for n in (1, 2)]
+        shutil.copy(bundles[0] / "weights.safetensors", bundles[1])
+    else:
+        mlflow_client(released).delete_model_version("synthetic-chest", "2")
+    run = vitrail(released, "run")
+    assert run.code != 0
+    assert run.json["champion"] == 1
+
+
+def test_writers_at_once_each_decide_on_the_latest_ledger(project):
+    def claim(name):
+        entry = {"event": "promoted", "version": name}
+        return append(Project.at(project), lambda seen: None if seen.champion else entry)
+
+    with ThreadPoolExecutor(20) as pool:
+        assert sum(pool.map(claim, range(1, 21))) == 1
+    assert len(ledger(project).entries) == 1
+
+
+@pytest.mark.parametrize(
+    "tampering",
+    [
+        "DELETE FROM ledger WHERE number = 2",
+        "UPDATE ledger SET entry = replace(entry, 'pass', 'fail')",
+    ],
+)
+def test_the_ledger_is_append_only_and_shows_tampering(released, tampering):
+    database = released / ".vitrail/project.db"
+    with pytest.raises(sqlite3.IntegrityError, match="append-only"):
+        query(database, tampering)
+    query(database, f"DROP TRIGGER ledger_no_{tampering[:6].lower()}")
+    query(database, tampering)
+    result = vitrail(released, "status")
+    assert result.code == 3
+    assert "broken at entry 2" in result.text

@@ -1,0 +1,107 @@
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import vitrail
+
+from vitrail.data.phantom import write_cohort
+from vitrail.monitoring import drift
+
+
+@pytest.fixture(scope="module")
+def batches(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("batches")
+    write_cohort(folder / "usual", 60, seed=1, faults=False)
+    write_cohort(folder / "shifted", 60, seed=2, faults=False, shifted=True)
+    return folder
+
+
+def test_a_file_a_folder_and_a_manifest_get_the_same_scores(released, batches, tmp_path):
+    file = min((batches / "usual/images").iterdir())
+    scores = []
+    for source in (file, batches / "usual", batches / "usual/manifest.csv"):
+        assert vitrail(released, "predict", source, "--out", tmp_path / "p.csv").code == 0
+        scores.append(pd.read_csv(tmp_path / "p.csv").set_index("input").p_opacity[str(file)])
+    assert scores == pytest.approx([scores[0]] * 3, abs=1e-6)
+
+
+def test_an_unreadable_file_is_named_and_the_rest_is_scored(released, batches):
+    file = min((batches / "usual/images").iterdir())
+    (released / "=new").mkdir()
+    shutil.copy(file, released / "=new/IM0001")
+    (released / "=new/broken.png").write_bytes(b"\x89PNG")
+    result = vitrail(released, "predict", "=new", "--out", "p.csv")
+    assert result.code == 2
+    assert result.json["unreadable"] == ["=new/broken.png: not a PNG, JPEG, TIFF or DICOM file"]
+    assert pd.read_csv(released / "p.csv").input.tolist() == ["'=new/IM0001"]  # not a formula
+
+
+def test_predict_never_overwrites_a_source(released):
+    before = (released / "export/manifest.csv").read_bytes()
+    assert vitrail(released, "predict", "export/images", "--out", "export/manifest.csv").code == 2
+    assert (released / "export/manifest.csv").read_bytes() == before
+
+
+def test_choosing_a_model(released, project, batches, tmp_path):
+    def predict(folder, *model):
+        return vitrail(folder, "predict", batches / "usual", "--out", tmp_path / "p.csv", *model)
+
+    assert "No model has been trained" in predict(project).json["error"]
+    assert "a version from 1 to 1" in predict(released, "--model", 7).json["error"]
+    vitrail(released, "rollback", "--by", "tester", "--reason", "a test")
+    assert "No model is champion" in predict(released).json["error"]
+    assert predict(released, "--model", "@candidate").json["model"] == 1
+
+
+def test_altered_weights_are_refused(released, batches, tmp_path):
+    (weights,) = released.glob(".vitrail/bundles/*/weights.safetensors")
+    weights.write_bytes(weights.read_bytes()[:-1] + b"\x01")
+    result = vitrail(released, "predict", batches / "usual", "--out", tmp_path / "p.csv")
+    assert (result.code, (tmp_path / "p.csv").exists()) == (3, False)
+
+
+@pytest.mark.parametrize("source", ["manifest.csv", "images"])
+def test_monitor_tells_a_shifted_batch_from_a_usual_one_and_changes_nothing(
+    released, batches, source
+):
+    def contents():
+        return {path: path.read_bytes() for path in released.rglob("*") if path.is_file()}
+
+    before = contents()
+    usual = vitrail(released, "monitor", "--input", batches / "usual" / source)
+    assert (usual.code, usual.json["alerts"]) == (0, [])
+    shifted = vitrail(released, "monitor", "--input", batches / "shifted" / source)
+    moved = {alert["feature"] for alert in shifted.json["alerts"]}
+    assert shifted.code == 3
+    assert {"brightness", "sharpness"} <= moved
+    assert ("site" in moved) == (source == "manifest.csv")
+    assert contents() == before
+
+
+def test_a_tiny_batch_is_not_declared_free_of_drift(released, batches):
+    result = vitrail(released, "monitor", "--input", min((batches / "shifted/images").iterdir()))
+    assert result.code == 2
+    assert "at least 20 patients" in result.text
+
+
+def test_repeated_patients_raise_no_false_alarms():
+    random = np.random.default_rng(0)
+
+    def sample():
+        patients = pd.Series(np.arange(80).repeat(random.geometric(0.2, 80)))
+        columns = {"image:x": random.normal(size=80), "population:y": random.choice(list("ab"), 80)}
+        return pd.DataFrame(columns).iloc[patients], drift.effective_size(patients)
+
+    alarms = 0
+    for _ in range(200):
+        (before, n), (now, m) = sample(), sample()
+        alarms += bool(drift.alarming(drift.measure_shifts(before, now, n, m), 0.1, 0.01))
+    assert alarms <= 4
+
+
+def test_a_trivial_shift_in_a_huge_batch_is_no_alert():
+    before = pd.DataFrame({"image:x": np.linspace(0, 1, 50_000)})
+    shifts = drift.measure_shifts(before, before + 0.05, 50_000, 50_000)
+    assert shifts[0].p_value < 1e-9
+    assert drift.alarming(shifts, 0.1, 0.01) == []
