@@ -61,7 +61,7 @@ def configure(folder, **sections):
 def make_project(folder, cohort):
     assert vitrail(folder.parent, "init", folder).code == 0
     shutil.copytree(cohort, folder / "export")
-    configure(folder, data={"manifest": "export/manifest.csv"}, **QUICK)
+    configure(folder, data={"manifest": "export/manifest.csv", "bands": {"age": [50]}}, **QUICK)
     return folder
 
 

@@ -16,7 +16,7 @@ OFF = {"floor": {}, "non_inferiority": {}, "fairness": {}, "min_patients": 30}
 
 
 def evaluation(groups, opponent_auroc=None):
-    """`groups` maps each name to its patients and its AUROC, which the sample has almost exactly."""
+    """`groups` maps each name to its patients and its AUROC, which the sample all but has."""
     site = pd.Series([name for name, (count, _) in groups.items() for _ in range(count)])
     truth = np.arange(len(site)) % 2 == 0
     noise = np.concatenate(

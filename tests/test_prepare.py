@@ -95,22 +95,22 @@ def test_a_failed_suite_names_rows_and_stops_the_run(project, prefect_home):
 
 
 @pytest.mark.parametrize(
-    ("entry", "code", "message"),
+    ("check", "kwargs", "code", "message"),
     [
-        ("{type: expect_column_values_to_be_between, kwargs: {column: AGE, max_value: 500}}", 0, ""),
-        ("{type: expect_column_values_to_be_between, kwargs: {column: age, max_value: 120}}", 3, "1 of"),
-        ("{type: expect_column_values_to_be_between, kwargs: {column: sex, max_value: 1}}", 3, "could not run"),
-        ("{type: expect_column_values_to_be_in_set, kwargs: {column: sex, value_set: [male, female]}}", 0, ""),
-        ("{type: expect_column_values_to_not_be_null, kwargs: {column: sexx}}", 3, "Did you mean `sex`"),
-        ("{type: expect_column_values_to_be_uniqe, kwargs: {column: sex}}", 2, "to_be_unique`?"),
-        ("{type: expect_column_values_to_be_unique, kwargs: {colum: sex}}", 2, "correct the kwargs"),
-        ("", 2, "at least 1 item"),
+        ("be_between", "column: AGE, max_value: 500", 0, "9 of 9 expectations"),
+        ("be_between", "column: age, max_value: 120", 3, "Found: 1 of"),
+        ("be_between", "column: sex, max_value: 1", 3, "could not run"),
+        ("be_in_set", "column: sex, value_set: [male, female]", 0, "9 of 9 expectations"),
+        ("not_be_null", "column: sexx", 3, "Did you mean `sex`"),
+        ("be_uniqe", "column: sex", 2, "to_be_unique`?"),
+        ("be_unique", "colum: sex", 2, "correct the kwargs"),
+        (None, "", 2, "at least 1 item"),
     ],
-    ids=range(8),
-)  # fmt: skip
-def test_a_stewards_own_suite(project, entry, code, message):
+)
+def test_a_stewards_own_suite(project, check, kwargs, code, message):
+    entry = f"{{type: expect_column_values_to_{check}, kwargs: {{{kwargs}}}}}" if check else ""
     (project / "expectations/own.yaml").write_text(f"expectations: [{entry}]")
-    result = vitrail(project, "validate")
+    result = vitrail(project, "validate", as_json=False)
     assert result.code == code
     assert message in result.text
 
@@ -161,7 +161,7 @@ def test_excluded_rows_are_counted_and_stay_out_of_the_lock(project):
         ({"image": "images/{fle}"}, "Did you mean `file`?"),
         ({"manifest": "absent.csv"}, "found no such file"),
         ({"split": "site"}, "expected train, validation or test"),
-        ({"attributes": ["patient_id"]}, "at most 100 groups"),
+        ({"attributes": ["age", "patient_id"]}, "at most 100 groups"),
     ],
 )
 def test_data_that_does_not_match_the_config(project, data, message):

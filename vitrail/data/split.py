@@ -100,10 +100,11 @@ def _deal(
     first_images = cases.pixels.groupby(cases.unit).first().tolist()
     lots = [hashlib.sha256(f"{seed}:{digest}".encode()).hexdigest() for digest in first_images]
     dealt = np.array([has[sides == side].sum(axis=0) for side in range(len(SIDES))])
+    wanted = np.divide(shares, sum(shares))
     for unit in np.lexsort((lots, rarest, totals[rarest])):
         if np.isnan(sides[unit]):
             counts = dealt[:, rarest[unit]]
-            sides[unit] = side = (np.multiply(shares, counts.sum() + 1) - counts).argmax()
+            sides[unit] = side = (wanted * (counts.sum() + 1) - counts).argmax()
             dealt[side] += has[unit]
     return pd.Series(sides, index=units.index)
 

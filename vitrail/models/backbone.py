@@ -26,7 +26,7 @@ def describe(name: str) -> PretrainedCfg:
             return config
     raise InputError(
         f"params.yaml: train.model: expected the name of a timm model, found `{name}`."
-        + did_you_mean(name, timm.list_pretrained())
+        + did_you_mean(name, [*timm.list_models(), *timm.list_pretrained()])
     )
 
 
