@@ -14,6 +14,9 @@ data:
   attributes: [sex, age] # groups owed equal performance
   acquisition: [site] # watched for drift
 
+split:
+  test: 0.3 # gates need narrow intervals, and those need many test patients
+
 train:
   model: vit_tiny_patch16_224.augreg_in21k_ft_in1k
   max_minutes: 1

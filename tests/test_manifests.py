@@ -114,6 +114,12 @@ def test_a_blank_label_is_never_a_class():
     assert targets("classification", ["1", "1.0", "0", "None"]) == ["1", "1", "0", "None"]
 
 
+def test_spellings_of_a_label_are_one_class():
+    wide = "\uff4d\uff45\uff4c"  # as a Japanese keyboard types it
+    found = targets("classification", ["mel", "mel", "Mel.", wide, "#REF!"])
+    assert found == ["mel", "mel", "mel", "mel", ""]
+
+
 def test_a_blank_label_is_never_a_negative():
     found = targets(
         "multilabel", ["B|A", "a| B", "A", "No Finding", "", "A|?"], negative="no finding"

@@ -230,10 +230,10 @@ def test_the_documented_flow_runs(released, tmp_path):
 
 
 def test_a_task_refuses_stale_inputs(project, prefect_home):
-    from vitrail import tasks
+    from vitrail import flows, tasks
 
     with pytest.raises(tasks.TaskFailed) as raised:
-        tasks.train(project)
+        flows.train(str(project))
     assert "`train` needs `define`, which is out of date" in str(raised.value.original)
 
 

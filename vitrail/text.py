@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 
 # `none` is left out: it is a usual name for the negative class.
 BLANKS = frozenset({"", "?", "-", "na", "n/a", "#n/a", "nan", "null", "unknown"})
+BLANKS |= {"#value!", "#ref!", "#div/0!", "#name?", "#num!", "#null!"}  # a spreadsheet's errors
 
 _WHOLE_NUMBER = re.compile(r"^(-?\d+)[.,]0{1,2}$")
 
@@ -19,7 +20,7 @@ def tidy(value: str) -> str:
 
 def fold(value: str) -> str:
     """The form in which two spellings of one name or category are equal."""
-    return tidy(value).casefold()
+    return tidy(unicodedata.normalize("NFKC", value)).casefold().rstrip(".")
 
 
 def usual_spellings(values: Iterable[str]) -> dict[str, str]:
@@ -59,4 +60,4 @@ def metric_name(metric: str) -> str:
 
 
 def interval(value: float | None, low: float | None, high: float | None) -> str:
-    return "not measurable" if value is None else f"{value:.3f} ({low:.3f} to {high:.3f})"
+    return "not measurable" if value is None else f"{value:z.3f} ({low:z.3f} to {high:z.3f})"

@@ -18,7 +18,7 @@ def find_missing(data: Audited) -> Iterator[Finding]:
         message = f"{counted(len(cases), 'row')} left out, {reason}: {some(named, 3)}."
         for column in data.config.attributes:
             counts = cases[group_column(column)].value_counts().sort_index()
-            message += f" By {column}: {some([f'{k} {n}' for k, n in counts.items()], 8)}."
+            message += f" By {column}: {some([f'{k} ({n})' for k, n in counts.items()], 8)}."
         yield finding("missing", "warn", [reason], message, files=cases.image)
     if data.inventory.excluded:
         message = f"{counted(data.inventory.excluded, 'row')} left out by data.exclude."

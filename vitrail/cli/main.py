@@ -100,5 +100,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if "--json" in argv:
         print(json.dumps(reply.data, allow_nan=False))
     elif reply.lines:
-        print(reply.text())
+        # A terminal that lacks a letter must not turn finished work into a crash.
+        encoding = sys.stdout.encoding or "utf-8"
+        print(reply.text().encode(encoding, "backslashreplace").decode(encoding))
     return int(reply.exit_code)

@@ -137,7 +137,9 @@ def _displayed(values: NDArray[Any], header: Any) -> NDArray[Any]:
         with np.errstate(over="ignore"):
             black, white = apply_voi_lut(np.array([-1e12, 1e12]), header)
             return _stretched(apply_voi_lut(values, header), black, white)
-    return values if values.dtype == np.uint8 else _stretched(values, values.min(), values.max())
+    if values.dtype == np.uint8 and header.BitsStored == 8:
+        return values
+    return _stretched(values, values.min(), values.max())
 
 
 def _capped(image: Image, max_side: int) -> Image:

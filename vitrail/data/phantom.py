@@ -22,7 +22,7 @@ _Y, _X = np.mgrid[-1 : 1 : SIZE * 1j, -1 : 1 : SIZE * 1j].astype(np.float32)
 
 
 def write_cohort(
-    folder: Path, patients: int = 1200, seed: int = 0, *, faults: bool = True, shifted: bool = False
+    folder: Path, patients: int = 1600, seed: int = 0, *, faults: bool = True, shifted: bool = False
 ) -> None:
     """Write `manifest.csv` and `images/`. A `shifted` cohort is brighter and noisier."""
     random = np.random.default_rng(seed)

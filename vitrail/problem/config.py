@@ -16,7 +16,7 @@ from pydantic import (
 from vitrail.kinds import KINDS
 from vitrail.kinds.base import Kind, TargetRules
 from vitrail.problem.documents import Section, choose, load_document
-from vitrail.text import fold
+from vitrail.text import fold, tidy
 
 
 def _stated_kind(data: Any) -> type[Kind] | None:
@@ -52,7 +52,7 @@ class Problem(Section):
     @field_validator("name")
     @classmethod
     def _fits_a_registry(cls, name: str) -> str:
-        if not re.fullmatch(r"\w[\w .-]{0,99}", name):
+        if not re.fullmatch(r"\w[\w .-]{0,99}", name := tidy(name)):
             raise ValueError(
                 f"expected up to 100 letters, digits, spaces or . _ -, found `{name}`."
             )

@@ -12,7 +12,7 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode
 
 from vitrail.errors import InputError
-from vitrail.text import did_you_mean
+from vitrail.text import did_you_mean, fold
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 200_000  # after aliases are expanded
@@ -141,7 +141,7 @@ def _belongs_elsewhere(key: str, model: type[BaseModel]) -> str:
 
 def choose(found: str, choices: Sequence[str]) -> str:
     """For validators: `found` as one of `choices`, in any letter case."""
-    if (choice := found.strip().lower()) in choices:
+    if (choice := fold(found)) in choices:
         return choice
     raise ValueError(
         f"expected one of {', '.join(choices)}, found `{found}`.{did_you_mean(found, choices)}"
