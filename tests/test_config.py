@@ -76,9 +76,10 @@ def test_values_stay_as_typed(tmp_path, encoding):
         ("[" * 5000, "nested too deeply"),
         ("a: &a [*a]", "nested too deeply"),
         ("", "problem: required"),
+        (MINIMAL + "gates: {fairness: {auprc: 0.1}}", "a fair model would fail"),
         ("- a", "expected a block of keys"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_bad_files_name_their_fault(tmp_path, text, message):
     with pytest.raises(InputError, match=message):

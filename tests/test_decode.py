@@ -97,3 +97,9 @@ def test_one_image_in_six_transfer_syntaxes(shared):
     files = list((shared / "dicom-samples").glob("MR_small*.dcm"))
     assert len(files) == 6
     assert len({decode(file.read_bytes(), RECIPE).digest() for file in files}) == 1
+
+
+def test_a_sixteen_bit_tiff_with_white_as_zero_is_inverted():
+    picture = PIL.Image.fromarray(np.array([[0, 1000, 4000]], np.uint16))
+    image = decode(saved(picture, "TIFF", tiffinfo={262: 0}), RECIPE)
+    assert image.intensities().ravel() == pytest.approx([1, 0.75, 0], abs=1e-4)

@@ -114,3 +114,21 @@ def test_an_untested_class_is_no_pass():
 def test_sensitivity_needs_to_know_the_positive_class():
     with pytest.raises(InputError, match=r"set data\.positive"):
         judge(perfect("ab", "ab" * 100), OFF | {"floor": {"sensitivity": 0.9}})
+
+
+def test_the_unknown_are_not_a_group_to_compare_with():
+    judgement = judge(
+        evaluation({"a": (1000, 0.98), "unknown": (1000, 0.5)}), OFF | {"fairness": {"auroc": 0.1}}
+    )
+    assert judgement["verdict"] == "insufficient"
+
+
+def test_rare_classes_cannot_carry_the_floor():
+    kind, labels = Classification(list("abcdefg")), pd.Series(list("ab" * 300 + "cdefg" * 4))
+    outputs = torch.tensor(kind.encode(labels))
+    outputs[:600, :2] = 0.5  # the two common classes are not told apart
+    estimates = estimate_all(kind.scored(kind.results(outputs), labels), pd.Series(range(620)), {})
+    judgement = judge(
+        Evaluation("new", None, None, "data", True, estimates), OFF | {"floor": {"auroc": 0.7}}
+    )
+    assert [gate["verdict"] for gate in judgement["gates"]] == ["pass", "fail"]

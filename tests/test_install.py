@@ -9,7 +9,7 @@ import sys
 import sysconfig
 
 import pytest
-from helpers import BIN, CHECKOUT, QUICK, configure
+from helpers import BIN, CHECKOUT, QUICK, configure, vitrail
 
 PIP = ["-m", "pip", "--quiet"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
@@ -72,3 +72,16 @@ def test_the_lock_pins_versions_and_holds_no_url():
     lines = (CHECKOUT / "requirements.lock").read_text().splitlines()
     assert len(lines) > 100
     assert [line for line in lines if not re.fullmatch(r"[\w.-]+==[\w.]+( ; [^/]+)?", line)] == []
+
+
+def test_a_terminated_run_leaves_no_server_behind(project):
+    configure(project, train={"steps": 100_000})
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+    command = [BIN / "vitrail", "--json", "run"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=project, env=env, start_new_session=True, **pipes) as run:
+        next(line for line in run.stderr if "training" in line)
+        run.terminate()
+        out, _ = run.communicate(timeout=120)  # a live server would hold the pipes open
+    assert (run.returncode, json.loads(out)) == (130, {"error": "interrupted"})
+    assert vitrail(project, "status").json["stale"] == ["train", "evaluate", "gate"]

@@ -59,6 +59,8 @@ def test_whole_numbers_beside_a_blank_keep_their_form(tmp_path):
     [
         ("id,dx,site\n1,a,b\n2,a,b,c\n", "row 3: expected 3 cells"),
         ('id,dx,site\n1,"a,b\n2,a,b\n', "row 2: expected each quote to be closed"),
+        ("id,dx,site\n1,a,\n2,a, b,\n3,a,\n", "row 3: expected 3 cells"),
+        ("id,dx,site\n1,a,b\n2,b\n", "row 3: expected 3 cells"),
         ("id,dx,site\n", "found no rows"),
         ("", "found no rows"),
         ("id,dx,dx,site\n1,a,b,c\n", "expected one column `dx`, found 2"),
@@ -140,3 +142,12 @@ def test_the_positive_class_is_checked():
         fit(pd.Series(["covid", "other"]), TargetRules(positive="covd"))
     with pytest.raises(InputError, match="expected 2 to 500 classes, found 1"):
         fit(pd.Series(["a"]), TargetRules())
+
+
+def test_ages_that_come_as_bands_stay_as_they_are():
+    assert plan_bands("age", pd.Series(["65+", "65+", "<65"]), [], 10) is None
+
+
+def test_a_list_in_a_cell_is_not_a_class():
+    with pytest.raises(InputError, match="found the list"):
+        targets("multilabel", ["['A', 'B']", "[]"])

@@ -179,3 +179,18 @@ def test_text_from_a_cell_stays_text_in_the_report(project):
     page = (project / "artifacts/audit/report.html").read_text()
     assert "&lt;script&gt;" in page
     assert "<script" not in page
+
+
+def test_doubtful_ids_and_labels_are_pointed_out(project):
+    table = read_manifest(project)
+    table.loc[20, "patient_id"] = table.patient_id[0].lower()
+    table.loc[21, "patient_id"] = "unknown"
+    table.loc[22:24, "finding"] = "Opacity, left"
+    write_manifest(project, table)
+    label_map = {"opacity": "opacity", "*": "other"}
+    configure(project, data={"label_map": label_map, "attributes": ["sex", "Sex", "age"]})
+    result = vitrail(project, "audit")
+    assert "differ only in letter case or leading zeros" in result.text
+    assert "`patient_id` is unknown" in result.text
+    assert "mention `opacity`, in 3 rows" in result.text
+    assert list(result.json["patients"]["groups"]) == ["sex", "age"]

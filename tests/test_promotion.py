@@ -1,9 +1,19 @@
 import shutil
 import sqlite3
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from helpers import aliases, configure, mlflow_client, query, read_manifest, vitrail, write_manifest
+from helpers import (
+    BIN,
+    aliases,
+    configure,
+    mlflow_client,
+    query,
+    read_manifest,
+    vitrail,
+    write_manifest,
+)
 
 from vitrail.backends.tracking import Tracker
 from vitrail.project.layout import Project
@@ -34,7 +44,11 @@ def test_a_required_approval_waits_with_status_zero(released):
     run = vitrail(released, "run")
     assert (run.code, run.json["verdict"], run.json["champion"]) == (0, "pass", 1)
     assert vitrail(released, "approve", 2, "--by", " ", "--reason", "x").code == 2
-    assert vitrail(released, "approve", 2, *SIGNED).json == {"champion": 2, "waiver": False}
+    assert vitrail(released, "approve", 2, *SIGNED).json == {
+        "champion": 2,
+        "waiver": False,
+        "mirrored": True,
+    }
     assert ledger(released).promotions[-1]["by"] == "tester"
 
 
@@ -43,7 +57,11 @@ def test_insufficient_evidence_needs_a_waiver(released):
     run = vitrail(released, "run")
     assert (run.code, run.json["verdict"], run.json["champion"]) == (3, "insufficient", 1)
     assert vitrail(released, "run").code == 3
-    assert vitrail(released, "approve", 2, *SIGNED).json == {"champion": 2, "waiver": True}
+    assert vitrail(released, "approve", 2, *SIGNED).json == {
+        "champion": 2,
+        "waiver": True,
+        "mirrored": True,
+    }
     assert (vitrail(released, "run").code, vitrail(released, "gate").code) == (0, 3)
 
 
@@ -94,7 +112,10 @@ def test_the_alias_catches_up_after_mlflow_failed(released, monkeypatch):
     configure(released, train={"seed": 1})
     with monkeypatch.context() as patch:
         patch.setattr(Tracker, "set_champion", lambda *args: 1 / 0)
-        assert vitrail(released, "run").code == 1
+        first, second = vitrail(released, "run"), vitrail(released, "run")
+    assert (first.code, first.json["promoted"]) == (0, True)
+    assert "MLflow's alias does not" in first.text
+    assert (second.code, second.json["promoted"]) == (1, False)
     assert (ledger(released).champion, aliases(released)) == (2, {"champion": 1})
     assert vitrail(released, "run").code == 0
     assert aliases(released) == {"champion": 2}
@@ -140,3 +161,31 @@ def test_the_ledger_is_append_only_and_shows_tampering(released, tampering):
     result = vitrail(released, "status")
     assert result.code == 3
     assert "broken at entry 2" in result.text
+
+
+def test_an_older_model_restored_by_dvc_is_not_promoted_by_itself(released):
+    saved = {name: (released / name).read_bytes() for name in ("params.yaml", "dvc.lock")}
+    configure(released, train={"seed": 1})
+    vitrail(released, "run")
+    for name, content in saved.items():
+        (released / name).write_bytes(content)
+    subprocess.run([BIN / "dvc", "checkout", "--force"], cwd=released, check=True)
+    run = vitrail(released, "run")
+    assert run.with_status("ran") == ["scan", "evaluate", "gate"]
+    assert (run.json["promoted"], run.json["champion"]) == (False, 2)
+    assert "holds version 1" in vitrail(released, "status", as_json=False).text
+    assert vitrail(released, "approve", 1, *SIGNED).json["champion"] == 1
+
+
+def test_nothing_is_approved_while_a_suite_fails(released):
+    configure(released, train={"seed": 1})
+    vitrail(released, "gate")
+    suite = released / "expectations/manifest.yaml"
+    suite.write_text(suite.read_text().replace("min_value: 20", "min_value: 20000"))
+    assert (vitrail(released, "approve", 2, *SIGNED).code, ledger(released).champion) == (3, 1)
+
+
+def test_a_rollback_that_took_effect_is_not_reported_as_a_failure(released, monkeypatch):
+    monkeypatch.setattr(Tracker, "set_champion", lambda *args: 1 / 0)
+    result = vitrail(released, "rollback", *SIGNED)
+    assert (result.code, result.json["champion"], result.json["mirrored"]) == (0, None, False)

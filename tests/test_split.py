@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from vitrail.data.split import BRIDGE, sides_to_record, split_cases
 from vitrail.kinds.classification import Classification
 from vitrail.problem.config import Split
+from vitrail.text import loose_id
 
 KIND = Classification(list("abc"))
 BASE = [(f"p{n}", f"i{n}", "ab"[n % 2]) for n in range(40)]
@@ -17,7 +18,11 @@ def split(rows, recorded=None, supplied="", seed=0):
     cases = pd.DataFrame(rows, columns=["patient", "image", "target"])
     pixels = [hashlib.sha256(image.encode()).hexdigest() for image in cases.image]
     cases = cases.assign(
-        case=cases.index.astype(str), source=pixels, pixels=pixels, supplied_side=supplied
+        case=cases.index.astype(str),
+        source=pixels,
+        namesakes=cases.patient.map(loose_id),
+        pixels=pixels,
+        supplied_side=supplied,
     )
     return cases.merge(split_cases(cases, KIND, Split(seed=seed), recorded or {}), on="case")
 
@@ -81,3 +86,14 @@ def test_a_leaky_supplied_split_is_never_recorded():
     sides = ["train"] * 30 + ["validation"] * 5 + ["test"] * 6
     assert sides_to_record(split([*BASE, ("p0", "new", "a")], supplied=sides)) == {}
     assert sides_to_record(split([*BASE, ("new", "new", "a")], supplied=sides)) != {}
+
+
+def test_ids_that_may_be_one_person_share_a_side():
+    cases = split([*BASE, *((f"P00{n}", f"other{n}", "c") for n in range(40))])
+    assert cases.side[:40].tolist() == cases.side[40:].tolist()
+
+
+def test_an_unlabelled_copy_still_links_two_patients():
+    twins = [(f"q{n}", f"other{n}", "c") for n in range(40)]
+    cases = split([*BASE, *twins, *((f"q{n}", f"i{n}", "") for n in range(40))])
+    assert cases.side[:40].tolist() == cases.side[40:80].tolist()

@@ -1,10 +1,13 @@
 import hashlib
 import json
+import shutil
 import subprocess
 import time
+from pathlib import Path
+from urllib.parse import unquote, urlparse
 
 import pytest
-from helpers import configure, query, read_manifest, vitrail, write_manifest
+from helpers import BIN, configure, mlflow_client, query, read_manifest, vitrail, write_manifest
 
 from vitrail.errors import InputError
 from vitrail.files import new_folder
@@ -92,7 +95,6 @@ def test_patient_data_stays_in_the_data_area(project, prefect_home, monkeypatch)
     table.loc[0, ["sex", "site"]] = secret
     write_manifest(project, table)
     subprocess.run(["git", "init", "-q"], cwd=project, check=True)
-    (project / ".dvc/config.local").unlink()
     (project / ".gitignore").write_text("/export\n")
 
     assert vitrail(project, "run").json["promoted"]
@@ -113,3 +115,42 @@ def test_patient_data_stays_in_the_data_area(project, prefect_home, monkeypatch)
     assert any(b"`gate` stopped with ValueError" in path.read_bytes() for path in outside)
     assert [path for path in outside if secret.lower().encode() in path.read_bytes().lower()] == []
     assert not (project / "artifacts/ingest/cases.parquet").read_bytes().count(b"SYNTHETIC-0")
+
+
+def test_a_moved_project_writes_nothing_to_its_old_place(released, tmp_path):
+    vitrail(released, "run")
+    moved = released.rename(tmp_path / "new place")
+    configure(moved, train={"seed": 1})
+    assert vitrail(moved, "run").json["champion"] == 2
+    assert not released.exists()
+    for version in ("1", "2"):
+        uri = mlflow_client(moved).get_model_version_download_uri("synthetic-chest", version)
+        assert uri.startswith(moved.as_uri())
+        assert Path(unquote(urlparse(uri).path), "MLmodel").is_file()
+
+
+def test_a_project_may_join_and_leave_git_and_stays_hidden_from_it(project):
+    def git(*args):
+        return subprocess.check_output(["git", *args], cwd=project, text=True)
+
+    git("init", "-q")
+    assert vitrail(project, "validate").code == 0
+    assert subprocess.run([BIN / "dvc", "status"], cwd=project).returncode == 0
+    git("clean", "-fdq", "-e", "export", "-e", "*.yaml", "-e", "project.json")
+    shutil.rmtree(project / "artifacts")
+    vitrail(project, "status")
+    visible = git("ls-files", "-o", "--exclude-standard", "-x", "export", "-x", "*.yaml").split()
+    assert [name for name in visible if not name.startswith(".dvc/tmp")] == [
+        ".dvc/config.local",
+        ".vitrail/project.json",
+    ]
+    shutil.rmtree(project / ".git")
+    assert vitrail(project, "validate").code == 0
+    assert subprocess.run([BIN / "dvc", "status"], cwd=project).returncode == 0
+
+
+def test_status_names_the_champion_when_the_sources_are_out_of_reach(released):
+    shutil.rmtree(released / "export")
+    status = vitrail(released, "status").json
+    assert status["champion"] == 1
+    assert "found no such file" in status["reasons"]["scan"]

@@ -105,3 +105,27 @@ def test_a_trivial_shift_in_a_huge_batch_is_no_alert():
     shifts = drift.measure_shifts(before, before + 0.05, 50_000, 50_000)
     assert shifts[0].p_value < 1e-9
     assert drift.alarming(shifts, 0.1, 0.01) == []
+
+
+@pytest.mark.parametrize(
+    "out", [".vitrail/key", "dvc.lock", "artifacts/gate/p.csv", "dvc.yaml/x/p.csv"]
+)
+def test_predict_never_overwrites_the_project(released, out):
+    result = vitrail(released, "predict", "export/images", "--out", out)
+    assert (result.code, "the project's own files" in result.text) == (2, True)
+
+
+def test_many_small_sites_all_replaced_is_drift():
+    before, now = (
+        pd.DataFrame({"acquisition:site": [f"{p}{n % 25}" for n in range(100)]}) for p in "ab"
+    )
+    (shift,) = drift.alarming(drift.measure_shifts(before, now, 100, 100), 0.1, 0.01)
+    assert shift.size == pytest.approx(1)
+
+
+def test_a_batch_with_many_unreadable_files_is_not_all_clear(released, batches, tmp_path):
+    batch = shutil.copytree(batches / "usual", tmp_path / "batch")
+    for file in sorted((batch / "images").iterdir())[:20]:
+        file.unlink()
+    result = vitrail(released, "monitor", "--input", batch / "manifest.csv")
+    assert (result.code, [alert["kind"] for alert in result.json["alerts"]]) == (3, ["missing"])

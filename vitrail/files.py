@@ -33,6 +33,14 @@ def write_bytes(path: Path, content: bytes, mode: int = 0o666) -> None:
         scratch.unlink(missing_ok=True)
 
 
+def require_folder(path: Path) -> None:
+    """Check that `path` is a folder that can be written to, or can become one."""
+    nearest = next(folder for folder in [path, *path.absolute().parents] if folder.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        found = "one that is read-only" if nearest.is_dir() else "a file"
+        raise InputError(f"{nearest}: expected a folder to write in, found {found}. Pick another.")
+
+
 def holds(path: Path, content: bytes) -> bool:
     return path.is_file() and path.read_bytes() == content
 
@@ -78,7 +86,7 @@ def read_record(path: Path, version: int) -> Json:
     try:
         record: Json = json.loads(path.read_bytes())
         found = int(record.pop("format"))
-    except (OSError, ValueError, KeyError) as error:
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(
             f"{path}: expected a record written by vitrail, but it is missing or damaged "
             f"({type(error).__name__}). Restore it from a backup."

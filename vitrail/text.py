@@ -23,6 +23,16 @@ def fold(value: str) -> str:
     return tidy(unicodedata.normalize("NFKC", value)).casefold().rstrip(".")
 
 
+def column_key(name: str) -> str:
+    """`Patient ID`, `patient_id` and `PatientID` are one column."""
+    return re.sub(r"[\s_-]", "", fold(name))
+
+
+def loose_id(id_: str) -> str:
+    """Equal for ids that may be one, retyped or through a spreadsheet: `P007` and `p7`."""
+    return re.sub(r"(?<![\d.])0+(?=\d)", "", fold(id_))
+
+
 def usual_spellings(values: Iterable[str]) -> dict[str, str]:
     """Map each value to the commonest spelling of it, whatever the order of the rows."""
     counts = Counter(values)

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from vitrail.audit.findings import Audited, Finding, Severity, finding
-from vitrail.data.groups import UNKNOWN, blank
+from vitrail.data.groups import blank
 from vitrail.data.store import group_column
+from vitrail.stats.evaluation import UNKNOWN
 from vitrail.text import counted, fold, some
 
 

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import pandas as pd
 
 from vitrail.audit.findings import Audited, Finding, finding
-from vitrail.data.groups import UNKNOWN, reading_order
+from vitrail.data.groups import reading_order
 from vitrail.data.split import SIDES
 from vitrail.data.store import group_column
 from vitrail.files import Json
-from vitrail.stats.evaluation import MIN_CLASS_PATIENTS
+from vitrail.stats.bootstrap import MIN_CLASS_PATIENTS
+from vitrail.stats.evaluation import UNKNOWN
 from vitrail.text import counted, fold, some
 
 SMALL_SHARE = 0.05

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dvc.config import Config
 from dvc.exceptions import DvcException
 from dvc.lock import LockError
 from dvc.repo import Repo, lock_repo
@@ -27,15 +28,26 @@ class Stage:
 
 @contextmanager
 def _repository(root: Path) -> Iterator[Any]:
-    # The default site cache is a folder shared by the whole machine.
-    config = {"core": {"site_cache_dir": str(root / ".dvc" / "tmp" / "site")}}
+    # The default site cache is shared by the whole machine. Nothing here needs git.
+    config = {"core": {"site_cache_dir": str(root / ".dvc" / "tmp" / "site"), "no_scm": True}}
     try:
         with Repo(str(root), config=config) as repo:
             yield repo
     except LockError:
         raise VitrailError(f"{root} is busy: another run is at work. Try again after it.") from None
     except DvcException as error:
-        raise InputError(f"{root / 'dvc.yaml'}: {error}") from error
+        raise InputError(
+            f"{root}: DVC says: {error}. Correct that file. `vitrail init` restores a missing "
+            "dvc.yaml or expectations/, and a run remakes a deleted dvc.lock."
+        ) from error
+
+
+def set_git_use(root: Path, under_git: bool) -> None:
+    """Unless told, DVC's own commands refuse to work outside git or where it ignores them."""
+    config = Config(str(root / ".dvc"))
+    if config["core"].get("no_scm", False) == under_git:
+        with config.edit("local") as local:
+            local["core"]["no_scm"] = not under_git
 
 
 def _stages_up_to(repo: Any, last: str) -> list[tuple[Any, list[str]]]:

@@ -3,6 +3,7 @@
 import math
 import os
 import time
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -15,6 +16,7 @@ from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
 
 import vitrail
+from vitrail.backends.mlflow_files import artifact_uri, database_path
 from vitrail.errors import VitrailError
 from vitrail.files import Json
 
@@ -30,8 +32,8 @@ class Tracker:
 
     def __init__(self, state: Path) -> None:
         shared = os.environ.get("MLFLOW_TRACKING_URI")
-        self.uri = shared or f"sqlite:///{state / 'mlflow.db'}"
-        self._artifacts = None if shared else (state / "mlflow").as_uri()
+        self.uri = shared or f"sqlite:///{database_path(state)}"
+        self._artifacts = None if shared else artifact_uri(state)
         self.client = mlflow.MlflowClient(self.uri, self.uri)
 
     @contextmanager
@@ -70,7 +72,9 @@ class Tracker:
 
     def register(self, run_id: str, name: str, bundle: Path, identity: str) -> Json:
         """Log the bundle as a pyfunc model and register it. Returns where it can be found."""
-        with self._as_default(), mlflow.start_run(run_id):
+        with self._as_default(), mlflow.start_run(run_id), warnings.catch_warnings():
+            # It asks for an example input, which would be a patient's image.
+            warnings.simplefilter("ignore", UserWarning)
             logged = mlflow.pyfunc.log_model(
                 name="model",
                 python_model=str(Path(__file__).with_name("pyfunc.py")),

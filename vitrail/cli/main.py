@@ -4,6 +4,7 @@ import argparse
 import json
 import logging
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from contextlib import chdir, redirect_stdout
@@ -85,6 +86,8 @@ def _log_to_terminal() -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     _log_to_terminal()
+    # Ended by a scheduler, a run must still stop the temporary Prefect server.
+    on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         args = _parser().parse_args(argv)
         if not (folder := getattr(args, "C", Path())).is_dir():
@@ -97,6 +100,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         reply = Reply({"error": "interrupted"}, [], 130)
     except Exception as error:
         reply = failure(error)
+    finally:
+        signal.signal(signal.SIGTERM, on_terminate)
     if "--json" in argv:
         print(json.dumps(reply.data, allow_nan=False))
     elif reply.lines:

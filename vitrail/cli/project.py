@@ -4,6 +4,8 @@ import shlex
 from argparse import Namespace
 
 from vitrail.cli.reply import Reply
+from vitrail.project.database import require_database
+from vitrail.project.key import load_key
 from vitrail.project.layout import Project
 from vitrail.project.setup import create_project
 from vitrail.release.ledger import read_ledger
@@ -11,6 +13,8 @@ from vitrail.release.ledger import read_ledger
 
 def init(args: Namespace) -> Reply:
     project, added = create_project(args.folder)
+    load_key(project)
+    require_database(project)
     lines = [f"Project ready in {project.root}. Added: {', '.join(added) or 'nothing'}."]
     if "params.yaml" in added:
         lines.append("Edit params.yaml to point at your data. Left alone, it uses synthetic data.")
@@ -21,12 +25,23 @@ def init(args: Namespace) -> Reply:
 
 
 def status(args: Namespace) -> Reply:
+    from vitrail.steps.release import is_recorded, load_judgement
     from vitrail.steps.staleness import staleness
 
     project = Project.at(".")
-    reasons = {name: reason for name, reason in staleness(project).items() if reason}
+    reasons = {name: why for name, why in staleness(project, strict=False).items() if why}
     ledger = read_ledger(project)
-    verdict = ledger.judgements.get(ledger.candidate or 0, {}).get("verdict")
+    lines = [f"Stale: {name} ({reason})" for name, reason in reasons.items()]
+    verdict = None  # of today's gates on today's data, so none while a step is stale
+    if not reasons:
+        lines.append("Every step is up to date.")
+        judgement = load_judgement(project)
+        judged = ledger.version_of(judgement["candidate"])
+        verdict = judgement["verdict"] if judged == ledger.candidate else None
+        if judged != ledger.candidate:
+            lines.append(f"artifacts/train holds version {judged or 'unknown'}, not the newest.")
+        elif not is_recorded(ledger, judgement):
+            lines.append("The verdict is not in the ledger yet. `vitrail run` acts on it.")
     models = [ledger.models[v] for v in (ledger.candidate, ledger.champion) if v]
     data = {
         "stale": list(reasons),
@@ -37,10 +52,8 @@ def status(args: Namespace) -> Reply:
         "alerts": ledger.alerts,
         "synthetic": any(model["synthetic"] for model in models),
     }
-    lines = [f"Stale: {name} ({reason})" for name, reason in reasons.items()]
-    lines = lines or ["Every step is up to date."]
     if ledger.candidate:
-        lines.append(f"Candidate: version {ledger.candidate} ({verdict or 'not judged yet'})")
+        lines.append(f"Candidate: version {ledger.candidate}{f' ({verdict})' if verdict else ''}")
     lines.append(f"Champion: {f'version {ledger.champion}' if ledger.champion else 'none'}")
     lines += [f"Alert {alert['id']}: {alert['message']}" for alert in ledger.alerts]
     return Reply(data, lines)

@@ -1,5 +1,6 @@
 """`evaluate`, `gate`, `approve` and `rollback`."""
 
+import logging
 from argparse import Namespace
 
 from vitrail.cli.reply import Reply
@@ -10,13 +11,15 @@ from vitrail.problem.config import load_config
 from vitrail.project.layout import Project
 from vitrail.release import promotion
 from vitrail.release.ledger import read_ledger
-from vitrail.release.registry import trained_bundle
+from vitrail.release.registry import is_mirrored, trained_bundle
 from vitrail.reports import REPORT
 from vitrail.reports.model import by_group
 from vitrail.steps.release import load_evaluation, load_judgement, record_judgement, version_of
 from vitrail.steps.runner import update
 from vitrail.steps.staleness import staleness
 from vitrail.text import interval, metric_name
+
+log = logging.getLogger(__name__)
 
 
 def evaluate(args: Namespace) -> Reply:
@@ -82,10 +85,13 @@ def approve(args: Namespace) -> Reply:
     ledger = read_ledger(project)
     version = ledger.resolve(str(args.version))
     # The verdict is brought up to date if that takes no training: approval is for this model.
-    is_current = ledger.identity(version) == identity_of(trained_bundle(project))
-    if is_current and not staleness(project, "train")["train"]:
-        update(project, "gate")
-        record_judgement(project)
+    if ledger.identity(version) == identity_of(trained_bundle(project)):
+        update(project, "audit")
+        if staleness(project, "train")["train"]:
+            log.warning("Data or settings have changed. Going by the recorded verdict.")
+        else:
+            update(project, "gate")
+            record_judgement(project)
     promotion.approve(project, version, load_config(project.params).policy, args.by, args.reason)
     return _champion(project)
 
@@ -101,4 +107,7 @@ def _champion(project: Project) -> Reply:
     waiver = bool(ledger.promotions and ledger.promotions[-1]["waiver"])
     line = f"Champion: version {ledger.champion}" if ledger.champion else "Champion: none"
     line += ", under a waiver of insufficient evidence." if waiver else "."
-    return Reply({"champion": ledger.champion, "waiver": waiver}, [line])
+    return Reply(
+        {"champion": ledger.champion, "waiver": waiver, "mirrored": is_mirrored(project, ledger)},
+        [line],
+    )

@@ -41,6 +41,7 @@ def run(args: Namespace) -> Reply:
 def run_pipeline(project: Project, name: str) -> Reply:
     runner.open_for_work(project)
     until = load_pipeline(project.pipelines, name).until
+    read_ledger(project)  # a broken one stops the run here
     with runner.journal() as steps:
         try:
             reply = _summary(project, until, _reach(project, until))
@@ -77,6 +78,7 @@ def _run_flow(project: Project, until: Any) -> Outcome | None:
     os.environ.setdefault("PREFECT_HOME", str(project.state / "prefect"))
     # vitrail reports progress and errors itself. Prefect's own records are not affected.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "300")
     log.info("Starting Prefect.")
     from vitrail.flows import roadmap
     from vitrail.tasks import TaskFailed
@@ -134,5 +136,6 @@ def _consequence(outcome: Outcome, ledger: Ledger) -> str:
         return f"Version {version} is not promoted. {stays}"
     if outcome.verdict == "insufficient":
         return f"Version {version} is not promoted. {stays} To waive this: {approve}"
-    why = "was rolled back, so it awaits" if version in ledger.rolled_back else "awaits"
-    return f"Version {version} {why} approval: {approve}"
+    if version in ledger.rolled_back or version != ledger.candidate:
+        return f"Version {version} was rolled back or superseded, so it needs approval: {approve}"
+    return f"Version {version} awaits approval: {approve}"

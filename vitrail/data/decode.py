@@ -73,19 +73,25 @@ def _stretched(values: NDArray[Any], low: float, high: float) -> NDArray[np.uint
 
 
 def _decode_picture(content: bytes) -> Image:
-    picture: PIL.Image.Image = PIL.Image.open(io.BytesIO(content), formats=("PNG", "JPEG", "TIFF"))
+    picture: Any = PIL.Image.open(io.BytesIO(content), formats=("PNG", "JPEG", "TIFF"))
     # A camera's MPO is a JPEG with previews appended.
     frames = 1 if picture.format == "MPO" else getattr(picture, "n_frames", 1)
     _check_extent(picture.height, picture.width, frames)
+    white_is_zero = getattr(picture, "tag_v2", {}).get(262) == 0  # Pillow heeds it at 8 bits only
+    wide = ";16" in str(picture.tile)
     PIL.ImageOps.exif_transpose(picture, in_place=True)
     if picture.mode.startswith(("I", "F")):
         # These files do not say how many of their bits are in use.
         values = np.asarray(picture)
-        return _image(_stretched(values, values.min(), values.max()))
+        shown = _stretched(values, values.min(), values.max())
+        return _image(np.invert(shown) if white_is_zero else shown)
     if picture.has_transparency_data:
         black = PIL.Image.new("RGBA", picture.size, "black")
         picture = PIL.Image.alpha_composite(black, picture.convert("RGBA"))
-    return _image(np.asarray(picture if picture.mode in ("L", "RGB") else picture.convert("RGB")))
+    values = np.asarray(picture if picture.mode in ("L", "RGB") else picture.convert("RGB"))
+    if wide and values.max() < 64:  # Pillow keeps only the high byte of 16-bit colour
+        raise Unreadable("16-bit colour that uses only its low bits; export it as 8-bit or grey")
+    return _image(values)
 
 
 def _decode_dicom(content: bytes) -> Image:

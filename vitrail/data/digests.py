@@ -44,7 +44,7 @@ def digest_files(root: Path, paths: Sequence[str], cache: Path) -> list[str]:
     hashed = map_files("hashing", lambda path: _digest(root / path), unknown)
     digests.update(zip(unknown, hashed, strict=True))
     current = {stamp: digests[path] for path, stamp in stamps.items() if digests[path]}
-    if current != known:
+    if current != known and cache.parent.is_dir():  # a new folder would not be hidden from git
         with suppress(OSError):  # `status` also works on a project that it may only read
             table = pd.DataFrame(current.items(), columns=["stamp", "sha256"])
             write_bytes(cache, table.to_parquet())

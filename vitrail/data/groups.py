@@ -9,14 +9,16 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from vitrail.stats.evaluation import UNKNOWN
 from vitrail.text import BLANKS, fold, usual_spellings
 
-UNKNOWN = "unknown"
 AGE_EDGES = [18.0, 40.0, 60.0, 80.0]
 MAX_AGE = 120
 
 _NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d+)?(?:e[+-]?\d+)?")
-_AGE = re.compile(r"[>≥]?=? ?(\d+(?:[.,]\d+)?)\+? ?(y|yrs?|years?|m|months?|w|weeks?|d|days?)?")
+_AGE = re.compile(r"(\d+(?:[.,]\d+)?) ?(y|yrs?|years?|m|months?|w|weeks?|d|days?)?")
+# De-identified exports cap ages, as in `90+`. A lower one, such as `65+`, is a band and no age.
+_CAPPED_AGE = re.compile(r"[>≥]=? ?([89]\d)|([89]\d) ?\+")
 _PER_YEAR = {"y": 1, "m": 12, "w": 52.18, "d": 365.25}
 
 
@@ -42,6 +44,8 @@ def numbers(column: str, cells: pd.Series) -> pd.Series:
     """Each cell as a number, NaN where it is none. Ages such as `060Y` or `6M` become years."""
 
     def age(cell: str) -> float:
+        if capped := _CAPPED_AGE.fullmatch(cell):
+            return float(capped[1] or capped[2])
         match = _AGE.fullmatch(cell)
         return _number(match[1]) / _PER_YEAR[(match[2] or "y")[0]] if match else _number(cell)
 

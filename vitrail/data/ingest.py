@@ -15,6 +15,7 @@ from vitrail.data.store import Decoded, StoreWriter, group_column
 from vitrail.errors import InputError, VitrailError
 from vitrail.kinds.base import Kind
 from vitrail.problem.config import Data
+from vitrail.text import loose_id
 
 MAX_GROUPS = 100  # per attribute
 # Up to this many distinct numbers are codes, not measurements. Sites have more codes than people.
@@ -32,7 +33,9 @@ def ingest(
     rows = inventory.rows
     fitted = kind.fit(rows.target[rows.target != ""], data.target_rules)
     cases = rows[["target", "source", "supplied_side"]].assign(
-        case=pseudonyms("case", inventory.case_ids()), patient=pseudonyms("patient", rows.patient)
+        case=pseudonyms("case", inventory.case_ids()),
+        patient=pseudonyms("patient", rows.patient),
+        namesakes=pseudonyms("namesakes", rows.patient.map(loose_id)),
     )
     bands = {}
     for column in data.group_columns:

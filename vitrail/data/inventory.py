@@ -98,6 +98,7 @@ def _unmatched(manifest: Manifest, data: Data) -> list[str]:
 
     named = [(f"data.exclude.{column}", column, values) for column, values in data.exclude.items()]
     named.append(("data.label_map", data.label, [key for key in data.label_map if key != "*"]))
+    named.append(("data.negative", data.label, [data.negative] if data.negative else []))
     return [
         f"{key}: {value}"
         for key, column, values in named

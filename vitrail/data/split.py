@@ -23,8 +23,8 @@ Recorded = Mapping[str, str]
 def split_cases(cases: pd.DataFrame, kind: Kind, config: Split, recorded: Recorded) -> pd.DataFrame:
     """For each case: `side`, or why it is `excluded`; its `unit`; any `earlier` side it left.
 
-    A unit is a patient, or several who share an image. A split that the manifest supplies is
-    taken as it is, leaks included, for the audit to judge.
+    A unit is a patient, or several who share an image or all but share an id. A split that the
+    manifest supplies is taken as it is, leaks included, for the audit to judge.
     """
     supplied = bool((cases.supplied_side != "").any())
     reasons = {
@@ -38,7 +38,8 @@ def split_cases(cases: pd.DataFrame, kind: Kind, config: Split, recorded: Record
     usable = cases[excluded == ""]
     if usable.empty:
         raise InputError("No case has an image, a label and a patient. Run `vitrail validate`.")
-    usable = usable.assign(unit=_units(usable))
+    # A copy without a label is not used, but it still shows that two ids are one person.
+    usable = usable.assign(unit=_units(cases[(cases.pixels != "") & (cases.patient != "")]))
     shares = [1 - config.validation - config.test, config.validation, config.test]
     if not supplied:
         sides = _assign(usable, kind, shares, config.seed, recorded)
@@ -64,13 +65,14 @@ def split_cases(cases: pd.DataFrame, kind: Kind, config: Split, recorded: Record
     )
 
 
-def _units(cases: pd.DataFrame) -> np.ndarray:
+def _units(cases: pd.DataFrame) -> pd.Series:
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    patient, image = pd.factorize(cases.patient)[0], pd.factorize(cases.pixels)[0] + len(cases)
-    links = coo_array((np.ones(len(cases)), (patient, image)), shape=(2 * len(cases),) * 2)
-    return np.asarray(pd.factorize(connected_components(links, directed=False)[1][patient])[0])
+    person, image = pd.factorize(cases.namesakes)[0], pd.factorize(cases.pixels)[0] + len(cases)
+    links = coo_array((np.ones(len(cases)), (person, image)), shape=(2 * len(cases),) * 2)
+    units = pd.factorize(connected_components(links, directed=False)[1][person])[0]
+    return pd.Series(units, index=cases.index)
 
 
 def _assign(

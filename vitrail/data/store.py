@@ -71,7 +71,7 @@ class Store:
 
     @cached_property
     def cases(self) -> pd.DataFrame:
-        """case, patient, target, source, pixels, supplied_side, and the group columns."""
+        """case, patient, namesakes, target, source, pixels, supplied_side, and the groups."""
         return pd.read_parquet(self.folder / "cases.parquet")
 
     def images(self, sources: Iterable[str]) -> Iterator[Image]:
@@ -144,7 +144,8 @@ class StoreWriter:
         arrays = arrays.sort_values("source", ignore_index=True)
         pixels = cases.source.map(arrays.set_index("source").pixels).fillna("").astype(str)
         # Ordered by content, so that neither the manifest's order nor the key affects a result.
-        content = ["pixels", "source", *cases.columns.drop(["case", "patient", "source"])]
+        keyed = ["case", "patient", "namesakes"]
+        content = ["pixels", "source", *cases.columns.drop([*keyed, "source"])]
         cases = cases.assign(pixels=pixels).sort_values([*content, "case"], ignore_index=True)
         identity = cases[content].assign(patient=pd.factorize(cases.patient)[0])
         record = {

@@ -7,22 +7,18 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
+from statistics import mode
 
 import pandas as pd
 from charset_normalizer import from_bytes
 
 from vitrail.errors import InputError
-from vitrail.text import did_you_mean, fold, some
+from vitrail.text import column_key, did_you_mean, some
 
 MAX_BYTES = 1 << 30
 HEADER_WITHIN_ROWS = 50
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".parquet", *_WORKBOOKS)
-
-
-def column_key(name: str) -> str:
-    """`Patient ID`, `patient_id` and `PatientID` are one column."""
-    return re.sub(r"[\s_-]", "", fold(name))
 
 
 def find_column(table: pd.DataFrame, name: str) -> str | None:
@@ -141,13 +137,17 @@ def _under_header(path: Path, rows: list[list[str]], wanted: set[str]) -> pd.Dat
     top = rows[:HEADER_WITHIN_ROWS]
     at = max(range(len(top)), key=lambda i: (_hits(top[i], wanted), filled(top[i]), -i), default=0)
     header = [name.strip() for name in rows[at]] if rows else []
+    # A cell too many or too few shifts the others. Only unnamed cells at the end may vary.
+    least = max((place + 1 for place, name in enumerate(header) if name), default=0)
+    most = max(len(header), mode([len(row) for row in rows[at:] if filled(row)] or [0]))
     body = {}
     for number, row in enumerate(rows[at + 1 :], start=at + 2):
         cells = [cell.strip() for cell in row]
-        if any(cells[len(header) :]):
+        if any(cells[len(header) :]) or (any(cells) and not least <= len(cells) <= most):
             raise InputError(
                 f"{path}: row {number}: expected {len(header)} cells as in the header (row "
-                f"{at + 1}), found {len(cells)}. Put quotes around cells that hold the separator."
+                f"{at + 1}), found {len(cells)}. Quote cells that hold the separator, keep a "
+                "separator for each empty cell, and remove totals and notes."
             )
         if any(cells) and cells != header:  # joined exports repeat the header
             body[number] = (cells + [""] * len(header))[: len(header)]

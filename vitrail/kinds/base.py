@@ -40,6 +40,7 @@ class Kind(ABC):
     name: ClassVar[str]
     metrics: ClassVar[tuple[str, ...]]  # in [0, 1], higher is better; the first is the headline
     default_gates: ClassVar[dict[str, dict[str, float]]]
+    follows_prevalence: ClassVar[tuple[str, ...]] = ()  # metrics unfit to compare groups on
     unused_keys: ClassVar[tuple[str, ...]] = ()  # keys of `data` that would have no effect
 
     def record(self) -> Json:

@@ -52,6 +52,7 @@ def checked_classes(names: set[str], least: int) -> list[str]:
 @dataclass(frozen=True)
 class LabelKind(Kind):
     metrics = ("auroc", "auprc", "balanced_accuracy", "sensitivity", "specificity")
+    follows_prevalence = ("auprc",)
     default_gates: ClassVar[dict[str, dict[str, float]]] = {
         "floor": {"auroc": 0.75},
         "non_inferiority": {"auroc": 0.02},
@@ -94,10 +95,11 @@ class LabelKind(Kind):
 
     def initialise(self, network: Any, training_targets: pd.Series) -> None:
         # Starting at the base rates keeps the first gradients from wrecking pretrained features.
-        head = network.get_classifier()
-        head.weight.data.zero_()
+        heads = network.get_classifier()  # a distilled model has two
         logits = self.base_logits(self.prevalence(training_targets))
-        head.bias.data.copy_(head.bias.data.new_tensor(logits))
+        for head in heads if isinstance(heads, tuple) else [heads]:
+            head.weight.data.zero_()
+            head.bias.data.copy_(head.bias.data.new_tensor(logits))
 
     def calibrate(self, outputs: Tensor, targets: pd.Series, training_targets: pd.Series) -> Self:
         truth = outputs.new_tensor(self.encode(targets))

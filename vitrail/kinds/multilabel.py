@@ -31,6 +31,11 @@ class Multilabel(LabelKind):
     @classmethod
     def read_targets(cls, cells: pd.Series, rules: TargetRules) -> pd.Series:
         separator = rules.separator or "|"
+        if (lists := cells.str.fullmatch(r"(?s)\[.*\]")).any():
+            raise InputError(
+                f"The manifest's row {lists.idxmax()}: expected labels joined by `{separator}`, "
+                f"found the list `{cells[lists.idxmax()]}`. Join each list into one text."
+            )
         pieces = {
             cell: [piece for piece in cell.split(separator) if piece.strip()]
             for cell in cells.unique()

@@ -12,6 +12,7 @@ from vitrail.text import fold
 
 FORMAT = 1
 MIN_PATIENTS = 20
+MAX_UNREADABLE = 0.05
 
 
 def features(
@@ -52,7 +53,7 @@ def effective_size(patients: pd.Series) -> float:
 class Shift:
     kind: str
     feature: str
-    size: float  # the largest difference in the share of cases below a value, or in a category
+    size: float  # the largest change in the share of cases below a value, or in some categories
     p_value: float
     detail: str
 
@@ -69,20 +70,13 @@ class Shift:
 def measure_shifts(
     reference: pd.DataFrame, batch: pd.DataFrame, reference_size: float, batch_size: float
 ) -> list[Shift]:
-    """The Kolmogorov-Smirnov distance of each feature that both have.
-
-    For a category it is the difference in share, whose test by the same law is conservative.
-    """
-    from scipy.special import kolmogorov
-
+    """The shift of each feature that both have."""
     size = reference_size * batch_size / (reference_size + batch_size)
     shifts = []
     for column in reference.columns.intersection(batch.columns):
         compare = _numbers if pd.api.types.is_numeric_dtype(reference[column]) else _categories
-        distance, tests, detail = compare(reference[column], batch[column])
-        p_value = min(1.0, tests * float(kolmogorov(distance * math.sqrt(size))))
         kind, _, feature = column.partition(":")
-        shifts.append(Shift(kind, feature, distance, p_value, detail))
+        shifts.append(Shift(kind, feature, *compare(reference[column], batch[column], size)))
     return shifts
 
 
@@ -92,20 +86,37 @@ def alarming(shifts: list[Shift], min_shift: float, false_alarm_rate: float) -> 
     return sorted(found, key=lambda shift: -shift.size)
 
 
-def _numbers(before: pd.Series, now: pd.Series) -> tuple[float, int, str]:
+def unreadable_shift(unreadable: int, readable: int) -> list[Shift]:
+    """The reference had no such files, and those that remain may not stand for the batch."""
+    share = unreadable / (unreadable + readable)
+    detail = f"{unreadable:,} of {unreadable + readable:,} files are missing or cannot be read"
+    return [Shift("missing", "unreadable files", share, 0, detail)] * (share > MAX_UNREADABLE)
+
+
+def _p_value(distance: float, size: float, log_tests: float = 0) -> float:
+    """The Dvoretzky-Kiefer-Wolfowitz bound, for the largest of several such distances."""
+    return math.exp(min(0, math.log(2) + log_tests - 2 * size * distance**2))
+
+
+def _numbers(before: pd.Series, now: pd.Series, size: float) -> tuple[float, float, str]:
+    """The Kolmogorov-Smirnov distance."""
     points = np.concatenate([before, now])
     below = [np.searchsorted(np.sort(v), points, "right") / len(v) for v in (before, now)]
+    distance = float(np.abs(below[0] - below[1]).max())
     detail = f"its median went from {before.median():.3g} to {now.median():.3g}"
-    return float(np.abs(below[0] - below[1]).max()), 1, detail
+    return distance, _p_value(distance, size), detail
 
 
-def _categories(before: pd.Series, now: pd.Series) -> tuple[float, int, str]:
+def _categories(before: pd.Series, now: pd.Series, size: float) -> tuple[float, float, str]:
+    """The total variation distance, tested both for one category and for any set of them."""
     spelling = {fold(name): name for name in [*now.unique(), *before.unique()]}
     shares = pd.concat(
         [values.map(fold).value_counts(normalize=True) for values in (before, now)], axis=1
     ).fillna(0)
     change = shares.iloc[:, 1] - shares.iloc[:, 0]
-    most = change.abs().idxmax()
+    most, distance = change.idxmax(), float(change.abs().sum() / 2)
+    one = _p_value(change.abs().max(), size, math.log(len(shares)))
+    any_set = _p_value(distance, size, (len(shares) - 1) * math.log(2))
     was, became = shares.loc[most]
-    detail = f"`{spelling[most]}` went from {was:.0%} of images to {became:.0%}"
-    return float(abs(change[most])), max(1, len(shares) - 1), detail
+    detail = f"`{spelling[most]}` grew most, from {was:.0%} of images to {became:.0%}"
+    return distance, min(1, 2 * min(one, any_set)), detail

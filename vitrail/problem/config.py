@@ -16,7 +16,7 @@ from pydantic import (
 from vitrail.kinds import KINDS
 from vitrail.kinds.base import Kind, TargetRules
 from vitrail.problem.documents import Section, choose, load_document
-from vitrail.text import fold, tidy
+from vitrail.text import column_key, fold, tidy
 
 
 def _stated_kind(data: Any) -> type[Kind] | None:
@@ -99,6 +99,15 @@ class Data(Section):
             )
         return value
 
+    @field_validator("attributes", "acquisition")
+    @classmethod
+    def _named_once(cls, columns: list[str], info: ValidationInfo) -> list[str]:
+        """A column in both lists takes the spelling that it has in `attributes`."""
+        names: dict[str, str] = {}
+        for column in [*info.data.get("attributes", []), *columns]:
+            names.setdefault(column_key(column), column)
+        return list(dict.fromkeys(names[column_key(column)] for column in columns))
+
     @field_validator("bands")
     @classmethod
     def _bands_name_groups(
@@ -165,6 +174,17 @@ class Gates(Section):
     approval: Annotated[str, AfterValidator(lambda v: choose(v, ["automatic", "required"]))] = (
         "automatic"
     )
+
+    @field_validator("fairness")
+    @classmethod
+    def _fair_to_compare(cls, limits: dict[str, float], info: ValidationInfo) -> dict[str, float]:
+        for metric in limits:
+            if info.context and metric in info.context.follows_prevalence:
+                raise ValueError(
+                    f"`{metric}` differs between groups with the disease's prevalence alone, so "
+                    f"a fair model would fail. Use `{info.context.metrics[0]}`."
+                )
+        return limits
 
 
 class Monitor(Section):

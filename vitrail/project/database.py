@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import sqlalchemy as sql
 
-from vitrail.errors import VitrailError
+from vitrail.errors import InputError, VitrailError
 from vitrail.files import check_format
 from vitrail.project.layout import Project
 
@@ -40,13 +41,17 @@ snapshots = sql.Table(
 )
 
 
+def _path(project: Project) -> Path:
+    return project.state / "project.db"
+
+
 def _engine(project: Project) -> sql.Engine:
-    url = sql.URL.create("sqlite", database=str(project.state / "project.db"))
+    url = sql.URL.create("sqlite", database=str(_path(project)))
     return sql.create_engine(url, poolclass=sql.NullPool, connect_args={"timeout": 30})
 
 
 def has_database(project: Project) -> bool:
-    return (project.state / "project.db").exists()
+    return _path(project).exists()
 
 
 def create_database(project: Project) -> None:
@@ -61,14 +66,19 @@ def create_database(project: Project) -> None:
         write_setting(connection, "format", str(FORMAT))
 
 
+def require_database(project: Project) -> None:
+    if not has_database(project):
+        raise InputError(
+            f"{_path(project)} is missing. It holds the ledger and the split's history and is not "
+            "in git, so copy .vitrail/ from the original project or a backup. To start afresh "
+            "without either, delete .vitrail/, artifacts/ and dvc.lock."
+        )
+
+
 @contextmanager
 def transaction(project: Project) -> Iterator[sql.Connection]:
-    path = project.state / "project.db"
-    if not has_database(project):
-        raise VitrailError(
-            f"{path} is missing. It holds the ledger and the split's history, so restore it from "
-            "a backup. To start afresh without either, delete .vitrail/, artifacts/ and dvc.lock."
-        )
+    require_database(project)
+    path = _path(project)
     try:
         with _engine(project).begin() as connection:
             check_format(path, int(read_setting(connection, "format") or 0), FORMAT)

@@ -10,6 +10,10 @@ from vitrail.errors import InputError
 class Project:
     root: Path
 
+    def __post_init__(self) -> None:
+        if set("?%") & set(str(self.root)):
+            raise InputError(f"{self.root}: MLflow cannot use a path with ? or %. Rename it.")
+
     @classmethod
     def at(cls, folder: str | Path) -> "Project":
         project = cls(Path(folder).resolve())
@@ -40,6 +44,13 @@ class Project:
     def artifact(self, name: str) -> Path:
         """In the data area. Each step has a folder of its name there."""
         return self.root / "artifacts" / name
+
+    def manages(self, path: Path) -> bool:
+        """Whether `path` is config, state or a step's output."""
+        own = [self.params, self.pipelines, self.suites, self.state, self.digest_cache]
+        own += [self.root / name for name in ("dvc.yaml", "dvc.lock", ".dvc", ".git")]
+        own += [self.artifact(config.stem) for config in self.artifact("define").glob("*.json")]
+        return any(map(path.resolve().is_relative_to, [*own, self.artifact("define")]))
 
     def bundle(self, identity: str) -> Path:
         return self.state / "bundles" / identity

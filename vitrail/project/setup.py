@@ -5,8 +5,9 @@ import subprocess
 from pathlib import Path
 
 import vitrail
-from vitrail.errors import InputError
-from vitrail.files import write_bytes, write_if_changed
+from vitrail.backends.dvc import set_git_use
+from vitrail.backends.mlflow_files import follow_move
+from vitrail.files import require_folder, write_bytes, write_if_changed
 from vitrail.problem.suites import suite_files
 from vitrail.project.code import code_stamp
 from vitrail.project.database import create_database, has_database
@@ -15,10 +16,12 @@ from vitrail.project.layout import Project
 
 TEMPLATE = Path(vitrail.__file__).parent / "template"
 
-# Each folder that holds patient data or secrets ignores itself, whatever the user's own rules.
+# Each folder with patient data or secrets ignores itself, whatever the user's own rules. That
+# includes the ignore file, or `git clean` and `git stash -u` would remove it.
 _HOUSEKEEPING = {
     "artifacts/.gitignore": "*\n",
-    ".vitrail/.gitignore": "*\n!.gitignore\n!project.json\n",
+    ".vitrail/.gitignore": "*\n!project.json\n",
+    ".dvc/cache/.gitignore": "*\n",
     ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
     ".dvc/config": "[core]\n    analytics = false\n    check_update = false\n",
 }
@@ -26,9 +29,8 @@ _HOUSEKEEPING = {
 
 def create_project(folder: Path) -> tuple[Project, list[str]]:
     """Returns the project, and the template files that it lacked."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder}: expected a folder, found a file. Choose another name.")
     project = Project(folder.resolve())
+    require_folder(project.root)
     names = ["params.yaml", "dvc.yaml", "pipelines.yaml"]
     if not suite_files(project.suites):
         names += [f"expectations/{path.name}" for path in suite_files(TEMPLATE / "expectations")]
@@ -51,14 +53,17 @@ def make_ready(project: Project) -> None:
         create_project(project.root)
 
 
-def _keep_house(project: Project) -> None:
+def shield_from_git(project: Project) -> None:
     for name, text in _HOUSEKEEPING.items():
         if not (project.root / name).exists():
             write_bytes(project.root / name, text.encode())
-    local = project.root / ".dvc" / "config.local"
-    if not local.exists():
-        # DVC refuses to work outside git, or where git ignores its files, unless told so.
-        write_bytes(local, b"" if _under_git(project) else b"[core]\n    no_scm = true\n")
+
+
+def _keep_house(project: Project) -> None:
+    """Repeated before each run, since a project may have moved, or joined or left git."""
+    shield_from_git(project)
+    set_git_use(project.root, _under_git(project))
+    follow_move(project.state)
     write_if_changed(project.code_stamp, code_stamp())
 
 

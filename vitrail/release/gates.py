@@ -5,14 +5,16 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Literal
 
-from vitrail.data.groups import UNKNOWN, reading_order
+from vitrail.data.groups import reading_order
 from vitrail.errors import InputError
 from vitrail.files import Json
-from vitrail.stats.bootstrap import TAIL, bounds
-from vitrail.stats.evaluation import MIN_CLASS_PATIENTS, Estimate, Evaluation
+from vitrail.stats.bootstrap import MIN_CLASS_PATIENTS, TAIL, bounds
+from vitrail.stats.evaluation import UNKNOWN, Estimate, Evaluation
 from vitrail.text import counted, group_name, interval, metric_name, some
 
 Verdict = Literal["pass", "fail", "insufficient"]
+
+_FIRM = f"over the classes with at least {MIN_CLASS_PATIENTS} test patients"
 
 
 @dataclass(frozen=True)
@@ -83,12 +85,19 @@ def _floor(evaluation: Evaluation, policy: Json) -> Iterator[_Comparison | Gate 
                 "set needs patients with and without each. Add some, or merge or drop the class."
             )
             yield Gate("floor", "insufficient", message, metric)
-        if thin := [name for name, n in overall.classes.items() if n < MIN_CLASS_PATIENTS]:
+        if thin := _thin(overall):
             yield NotJudged(
                 "floor",
-                f"{some(thin, 10)}: fewer than {MIN_CLASS_PATIENTS} test patients each. They count "
-                f"in the average {metric_name(metric)}, which says little about them.",
+                f"{some(thin, 10)}: fewer than {MIN_CLASS_PATIENTS} test patients each, too few "
+                f"to judge their {metric_name(metric)}.",
             )
+            firm = evaluation.select("firm level", metric)[0]
+            yield _Comparison("floor", firm, limit, f"{metric_name(metric)} {_FIRM}")
+
+
+def _thin(estimate: Estimate) -> list[str]:
+    """A few lucky patients of these classes must not carry an average, so it is judged twice."""
+    return [name for name, count in estimate.classes.items() if count < MIN_CLASS_PATIENTS]
 
 
 def _non_inferiority(
@@ -107,7 +116,11 @@ def _non_inferiority(
             yield Gate(name, "insufficient", message, metric)
         else:
             subject = f"{metric_name(metric)} minus the champion's, on the same patients,"
-            yield _Comparison(name, evaluation.select("change", metric)[0], -margin, subject)
+            change = evaluation.select("change", metric)[0]
+            yield _Comparison(name, change, -margin, subject)
+            if _thin(change):
+                firm = evaluation.select("firm change", metric)[0]
+                yield _Comparison(name, firm, -margin, f"{subject} {_FIRM},")
 
 
 def _fairness(evaluation: Evaluation, policy: Json) -> Iterator[_Comparison | Gate | NotJudged]:
@@ -145,11 +158,11 @@ def _decide(claim: _Comparison, comparisons: int, min_patients: int) -> Gate:
         return Gate(claim.name, verdict, message, estimate.name, estimate.group or None)
 
     if estimate.value is None or estimate.low is None or estimate.high is None:
-        least = MIN_CLASS_PATIENTS if estimate.role == "gap" else 1
+        least = 1 if estimate.role in ("level", "change") else MIN_CLASS_PATIENTS
         return answer(
             "insufficient",
             f"{claim.subject} cannot be measured: no class has {counted(least, 'test patient')} "
-            f"with it and without it{', both in the group and outside' if estimate.group else ''}.",
+            f"with it and without it{', in this group and in the rest' if estimate.group else ''}.",
         )
     found = f"{claim.subject} is {interval(estimate.value, estimate.low, estimate.high)}"
     # Passing needs every claim to hold, so it needs no correction. Failing needs only one.

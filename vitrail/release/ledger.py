@@ -91,7 +91,7 @@ class Ledger:
 
 
 def read_ledger(project: Project) -> Ledger:
-    if not has_key(project):
+    if not has_key(project) and not database.has_database(project):
         return Ledger()
     with database.transaction(project) as connection:
         return _replay(connection)

@@ -1,11 +1,16 @@
 """The decisions that change the champion."""
 
-from vitrail.errors import CheckFailed, InputError
+import logging
+from collections.abc import Callable
+
+from vitrail.errors import CheckFailed, InputError, VitrailError
 from vitrail.files import Json
 from vitrail.models.bundle import Bundle
 from vitrail.project.layout import Project
 from vitrail.release.ledger import Ledger, append, read_ledger
 from vitrail.release.registry import mirror, tracker
+
+log = logging.getLogger(__name__)
 
 
 def is_due(ledger: Ledger, version: int) -> bool:
@@ -14,6 +19,7 @@ def is_due(ledger: Ledger, version: int) -> bool:
     return (
         judged["verdict"] == "pass"
         and judged["policy"]["approval"] == "automatic"
+        and version == ledger.candidate  # an older one can come back through `dvc checkout`
         and version != ledger.champion
         and version not in ledger.rolled_back
     )
@@ -25,9 +31,7 @@ def promote_if_due(project: Project, version: int) -> bool:
             return None
         return _promotion(project, ledger, version, "vitrail", "All gates passed.")
 
-    promoted = append(project, decide)
-    mirror(project)
-    return promoted
+    return _change_champion(project, decide)
 
 
 def approve(project: Project, version: int, policy: Json, by: str, reason: str) -> None:
@@ -49,25 +53,44 @@ def approve(project: Project, version: int, policy: Json, by: str, reason: str) 
         return _promotion(project, ledger, version, by, reason)
 
     _require_signature(by, reason)
-    append(project, decide)
-    mirror(project)
+    _change_champion(project, decide)
 
 
 def roll_back(project: Project, by: str, reason: str) -> None:
     """Restore the previous champion, or leave none if there was none."""
-    seen = read_ledger(project).champion
+    if (seen := read_ledger(project).champion) is None:
+        raise InputError("No model is champion, so there is nothing to roll back.")
 
     def decide(ledger: Ledger) -> Json:
-        if ledger.champion is None:
-            raise InputError("No model is champion, so there is nothing to roll back.")
         if ledger.champion != seen:
             raise CheckFailed("The champion changed just now. See `vitrail status`, then retry.")
         entry = {"event": "rolled_back", "version": seen, "restores": ledger.opponent_of(seen)}
         return entry | {"by": by, "reason": reason}
 
     _require_signature(by, reason)
-    append(project, decide)
-    mirror(project)
+    _change_champion(project, decide)
+    # Checked last: a damaged predecessor is no reason to keep a bad champion in service.
+    if champion := (ledger := read_ledger(project)).champion:
+        try:
+            Bundle.load(project.bundle(ledger.identity(champion)), ledger.identity(champion))
+        except VitrailError as error:
+            log.warning("Version %s is champion, but cannot predict. %s", champion, error)
+
+
+def _change_champion(project: Project, decide: Callable[[Ledger], Json | None]) -> bool:
+    changed = append(project, decide)
+    try:
+        mirror(project)
+    except Exception as error:
+        if not changed:
+            raise
+        # The decision stands. Reporting a failure would invite a retry, and a second rollback.
+        log.warning(
+            "The ledger has the change, but MLflow's alias does not (%s). `vitrail run` will set "
+            "it, and fails until it can.",
+            type(error).__name__,
+        )
+    return changed
 
 
 def _require_signature(by: str, reason: str) -> None:
@@ -81,7 +104,7 @@ def _promotion(project: Project, ledger: Ledger, version: int, by: str, reason: 
         raise CheckFailed(
             f"Version {version} was judged when the champion was {judged['opponent'] or 'none'}, "
             f"and now it is {ledger.champion or 'none'}. Run `vitrail run` to judge the candidate "
-            "against today's champion."
+            "against today's champion, or `vitrail rollback` to restore the one before it."
         )
     # All that could go wrong afterwards is tried first, so that an error promotes nothing.
     Bundle.load(project.bundle(identity), identity)

@@ -13,6 +13,7 @@ from vitrail.stats.binary import Floats
 
 REPLICATES = 2000
 TAIL = 0.025  # of a two-sided 95% interval
+MIN_CLASS_PATIENTS = 5  # with a class and without it, for a figure about it to stand alone
 _CHUNK_ELEMENTS = 8_000_000
 
 
@@ -26,18 +27,24 @@ def case_weights(patients: NDArray[np.intp], seed: int) -> Iterator[Floats]:
         yield random.standard_exponential(size).T[patients]
 
 
-def macro_average(values: Floats, support: NDArray[np.intp], random: np.random.Generator) -> Floats:
+def macro_average(
+    values: Floats, support: NDArray[np.intp], paired: bool, random: np.random.Generator
+) -> Floats:
     """Average (classes, 1 + replicates) of a metric in [0, 1] over the classes.
 
     Resampling cannot produce an error that was never seen, so 8 found of 8 would give the
-    interval 1 to 1. Half a patient at each extreme, shared among the classes, is therefore mixed
-    into the replicates. For one proportion this gives exactly the Jeffreys interval.
+    interval 1 to 1. Half a patient at each extreme is therefore mixed into each class. For one
+    proportion this gives exactly the Jeffreys interval.
     """
-    replicates = values[:, 1:]
+    classes, replicates = len(values), values[:, 1:]
+    # Two models share most errors on the same patients, and resampling enough of them shows it.
+    prior = np.where(paired & (support >= MIN_CLASS_PATIENTS), 0.5 / classes, 0.5)[:, None]
     seen = random.standard_gamma(support[:, None], replicates.shape)
-    worst, best = random.standard_gamma(0.5 / len(values), (2, *replicates.shape))
-    mixed = (replicates * seen + best) / (seen + worst + best)
-    return np.concatenate([[values[:, 0].mean()], mixed.mean(axis=0)])
+    worst, best = random.standard_gamma(prior, (2, *replicates.shape))
+    mixed = ((replicates * seen + best) / (seen + worst + best)).mean(axis=0)
+    # Over many classes the spread averages out and the pull towards a half would not.
+    pull = mixed.mean() - replicates.mean()
+    return np.concatenate([[values[:, 0].mean()], (mixed - pull * (1 - 1 / classes)).clip(0, 1)])
 
 
 def bounds(value: float, replicates: Floats, tail: float = TAIL) -> tuple[float, float]:

@@ -11,12 +11,18 @@ from numpy.typing import NDArray
 
 from vitrail.files import Json, read_record, write_record
 from vitrail.stats.binary import Flags, Floats
-from vitrail.stats.bootstrap import REPLICATES, bounds, case_weights, macro_average
+from vitrail.stats.bootstrap import (
+    MIN_CLASS_PATIENTS,
+    REPLICATES,
+    bounds,
+    case_weights,
+    macro_average,
+)
 
 FORMAT = 1
-MIN_CLASS_PATIENTS = 5  # on both sides, for a class to enter a comparison of groups
+UNKNOWN = "unknown"  # the group of cases whose attribute is not known
 
-Role = Literal["level", "class", "gap", "change"]
+Role = Literal["level", "class", "gap", "change", "firm level", "firm change"]
 
 
 class Scored(Protocol):
@@ -36,7 +42,8 @@ class Scored(Protocol):
 class Estimate:
     """A `level` or `class` metric, a group's `gap` to the rest, or a `change` from the opponent.
 
-    Higher is better for all. `value` is None where it cannot be measured.
+    A `gap`, and a `firm` level or change, leave out classes with few patients. Higher is better
+    for all. `value` is None where it cannot be measured.
     """
 
     role: Role
@@ -73,18 +80,25 @@ def estimate_all(
     engine = _Engine(scored.classes, pd.factorize(patients)[0], seed)
     everyone = np.ones(len(patients), dtype=bool)
     overall = engine.measure(scored, everyone)
-    estimates = list(engine.estimates("level", {}, overall))
+    estimates = [
+        *engine.estimates("level", {}, overall),
+        *engine.estimates("firm level", {}, overall),
+    ]
     if len(scored.classes) > 1:
         for only in np.eye(len(scored.classes), dtype=bool):
             estimates += engine.estimates("class", {}, overall, among=only)
     if opponent is not None:
-        estimates += engine.estimates("change", {}, overall, engine.measure(opponent, everyone))
+        rival = engine.measure(opponent, everyone)
+        estimates += engine.estimates("change", {}, overall, rival)
+        estimates += engine.estimates("firm change", {}, overall, rival)
     for column, values in groups.items():
         for value in sorted(values.unique()):
             inside, group = (values == value).to_numpy(), {column: value}
             measured = engine.measure(scored, inside)
             estimates += engine.estimates("level", group, measured)
-            estimates += engine.estimates("gap", group, measured, engine.measure(scored, ~inside))
+            # The unknown may belong to this very group, so they are no part of the rest.
+            rest = engine.measure(scored, ~inside & (values != UNKNOWN).to_numpy())
+            estimates += engine.estimates("gap", group, measured, rest)
     return estimates
 
 
@@ -108,13 +122,17 @@ class _Engine:
     ) -> Iterator[Estimate]:
         sides = [measured] if against is None else [measured, against]
         among = np.ones(len(self.classes), dtype=bool) if among is None else among
+        least = MIN_CLASS_PATIENTS if role in ("gap", "firm level", "firm change") else 1
+        paired = role in ("change", "firm change")
         for name in measured.values:
             support = np.min([side.support[name] for side in sides], axis=0)
-            used = among & (support >= (MIN_CLASS_PATIENTS if role == "gap" else 1))
+            used = among & (support >= least)
             draws = np.full(1 + REPLICATES, np.nan)
             if used.any():
                 own, *other = (
-                    macro_average(side.values[name][used], side.support[name][used], self.random)
+                    macro_average(
+                        side.values[name][used], side.support[name][used], paired, self.random
+                    )
                     for side in sides
                 )
                 draws = own - other[0] if other else own

@@ -19,7 +19,10 @@ def resolved_files(project: Project, config: Config) -> dict[Path, bytes]:
         "scan": data,
         "ingest": data,
         "validate": data,
-        "split": {"split": config.split.model_dump(), "patient": config.data.patient},
+        "split": {
+            "split": config.split.model_dump(),
+            "basis": config.data.model_dump(include={"patient", "label", "label_map", "exclude"}),
+        },
         "audit": data,
         "train": {
             "problem": config.problem.name,

@@ -100,7 +100,7 @@ def split(project: Project) -> None:
     config, store = step_config(project, "split"), open_store(project)
     # A model binds the sides for good. Before one exists, a change of plan starts afresh.
     supplied = store.cases.supplied_side.tolist() if any(store.cases.supplied_side) else None
-    basis = sha256_json([config["split"], config["patient"], supplied])
+    basis = sha256_json([config["split"], config["basis"], supplied])
     recorded = recorded_sides(project, basis, binding=bool(read_ledger(project).models))
     table = split_cases(store.cases, store.kind, Split.model_validate(config["split"]), recorded)
     sides = sides_to_record(store.cases.merge(table, on="case"))

@@ -66,7 +66,7 @@ def gate(project: Project) -> None:
     write_report(folder, "model", model_page(config["problem"], version, evaluation, judgement))
 
 
-def _is_recorded(ledger: Ledger, judgement: Json) -> bool:
+def is_recorded(ledger: Ledger, judgement: Json) -> bool:
     judged = ledger.judgements.get(version_of(ledger, judgement["candidate"]), {})
     return judged.get("evidence") == sha256_json(judgement)
 
@@ -77,7 +77,7 @@ def record_judgement(project: Project) -> int:
         judgement, ledger = load_judgement(project), read_ledger(project)
         identity = judgement["candidate"]
         version = version_of(ledger, identity)
-        if _is_recorded(ledger, judgement):
+        if is_recorded(ledger, judgement):
             return version
         if not project.reference(identity).exists():
             with new_folder(project.reference(identity)) as folder:
@@ -124,7 +124,7 @@ def settled_outcome(project: Project) -> Outcome | None:
     judgement, ledger = load_judgement(project), read_ledger(project)
     version = version_of(ledger, judgement["candidate"])
     if (
-        _is_recorded(ledger, judgement)
+        is_recorded(ledger, judgement)
         and not is_due(ledger, version)
         and is_mirrored(project, ledger)
     ):

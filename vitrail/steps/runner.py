@@ -10,6 +10,7 @@ from typing import Literal
 
 from vitrail.backends.dvc import inspect_stages, run_stage
 from vitrail.files import write_if_changed
+from vitrail.project.database import require_database
 from vitrail.project.key import load_key
 from vitrail.project.layout import Project
 from vitrail.project.setup import make_ready
@@ -63,6 +64,7 @@ def report(name: str, status: Literal["ran", "cached", "failed"], seconds: float
 def open_for_work(project: Project) -> None:
     make_ready(project)
     load_key(project)
+    require_database(project)
 
 
 def do_work(project: Project, name: str) -> None:
@@ -89,5 +91,6 @@ def update(project: Project, last: str) -> None:
     """Bring `last` and all before it up to date, without Prefect."""
     open_for_work(project)
     for stage in inspect_stages(project.root, last):
-        run_step(project, stage.name)
+        if stage.name in WORK:  # stages that a user added are left to `dvc repro`
+            run_step(project, stage.name)
     take_snapshot(project)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from vitrail.backends.dvc import inspect_stages
 from vitrail.data.inventory import take_inventory
+from vitrail.errors import InputError
 from vitrail.files import holds
 from vitrail.kinds import KINDS
 from vitrail.problem.config import Config, load_config
@@ -15,13 +16,16 @@ from vitrail.steps.prepare import awaits_synthetic_cohort
 from vitrail.steps.runner import WORK
 
 
-def staleness(project: Project, last: str = "gate") -> dict[str, str | None]:
+def staleness(
+    project: Project, last: str = "gate", *, strict: bool = True
+) -> dict[str, str | None]:
     """Each step up to `last`, in order, with why it is stale, or None.
 
-    `scan` counts as stale only if it would find a change.
+    `scan` counts as stale only if it would find a change. Unless `strict`, sources that cannot
+    be scanned are such a change, and no error.
     """
     config = load_config(project.params)
-    if not (project.root / ".dvc" / "config.local").exists():
+    if not (project.root / ".dvc").is_dir() or not (project.root / "dvc.yaml").is_file():
         return dict.fromkeys(WORK, "not run yet")
     expected = {
         path: (content, "its settings changed")
@@ -39,8 +43,13 @@ def staleness(project: Project, last: str = "gate") -> dict[str, str | None]:
             # What `define` would change is known exactly, from `pending`.
             *(f"follows {name}" for name in stage.upstream if name != "define" and stale[name]),
         ]
-        if stage.name == "scan" and _sources_changed(project, config):
-            reasons.append("the manifest or an image changed")
+        try:
+            if stage.name == "scan" and _sources_changed(project, config):
+                reasons.append("the manifest or an image changed")
+        except InputError as error:
+            if strict:
+                raise
+            reasons.insert(0, f"it would fail: {error}")
         stale[stage.name] = next(filter(None, reasons), None)
     return stale
 

@@ -10,7 +10,7 @@ from vitrail.data.delivery import is_manifest, open_files, open_manifest
 from vitrail.data.groups import to_groups
 from vitrail.data.manifest import Manifest, source_paths
 from vitrail.errors import InputError
-from vitrail.files import Json
+from vitrail.files import Json, require_folder
 from vitrail.monitoring import drift
 from vitrail.problem.config import load_config
 from vitrail.project.layout import Project
@@ -57,10 +57,15 @@ def predict(project: Project, source: Path, out: Path, model: str = "@champion")
 def _check_output(project: Project, source: Path, manifest: Manifest, out: Path) -> None:
     if out.is_dir():
         raise InputError(f"--out {out}: expected a file name, found a folder. Add one.")
+    if project.manages(out):
+        raise InputError(
+            f"--out {out}: that is one of the project's own files. Pick another place."
+        )
+    require_folder(out.parent)
     if not out.exists():
         return
     own = source_paths(load_config(project.params).data, project.root)[0]
-    sources = [source, own, project.params, *(manifest.root / name for name in manifest.images)]
+    sources = [source, own, *(manifest.root / name for name in manifest.images)]
     if any(path.exists() and path.samefile(out) for path in sources):
         raise InputError(
             f"--out {out}: that is source data, which is never changed. Pick a new file."
@@ -100,6 +105,7 @@ def monitor(project: Project, source: Path) -> Json:
         size *= reference_size / len(reference)  # assume as many images per patient as there
     shifts = drift.measure_shifts(reference, observed, reference_size, size)
     alarming = drift.alarming(shifts, config.monitor.min_shift, config.monitor.false_alarm_rate)
+    alarming += drift.unreadable_shift(len(batch.unreadable), len(rows))
     return {
         "alerts": [shift.alert(identity) for shift in alarming],
         "champion": ledger.champion,
