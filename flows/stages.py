@@ -33,4 +33,5 @@ def train(project: str = ".") -> None:
 def release(project: str = ".") -> Outcome:
     """May it be used?"""
     tasks.gate(project)
+    tasks.snapshot(project)
     return tasks.promote(project)

@@ -35,7 +35,7 @@ def test_each_class_is_divided_in_proportion():
 
 
 def test_the_seed_decides_and_the_ids_do_not():
-    renamed = [(f"other-{patient[::-1]}", image, label) for patient, image, label in BASE]
+    renamed = [(f"other-{99 - int(patient[1:])}", image, label) for patient, image, label in BASE]
     assert split(BASE).side.equals(split(renamed).side)
     assert not split(BASE).side.equals(split(BASE, seed=1).side)
 

@@ -33,7 +33,8 @@ def fit(recipe, validate, deadline=math.inf, loss=lambda outputs, _: outputs.squ
     return fitted, network, [rate for rate in curve if rate is not None]
 
 
-def test_the_schedule_is_fitted_to_the_clock(monkeypatch):
+@pytest.mark.parametrize(("minutes", "deadline"), [(2, 100), (200 / 60, -5)], ids=["usual", "late"])
+def test_the_schedule_is_fitted_to_the_clock(monkeypatch, minutes, deadline):
     clock = [0.0]
     monkeypatch.setattr(loop.time, "monotonic", lambda: clock[0])
 
@@ -42,7 +43,10 @@ def test_the_schedule_is_fitted_to_the_clock(monkeypatch):
         return value
 
     _, _, rates = fit(
-        RECIPE, lambda _: taking(3, 0.5), 100, lambda outputs, _: taking(0.5, outputs.mean())
+        replace(RECIPE, max_minutes=minutes),
+        lambda _: taking(3, 0.5),
+        deadline,
+        lambda outputs, _: taking(0.5, outputs.mean()),
     )
     assert 98 <= clock[0] <= 101
     assert max(rates) == pytest.approx(1e-3, rel=0.02)

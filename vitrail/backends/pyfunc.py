@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import mlflow
+import pandas as pd
 from mlflow.pyfunc.model import PythonModel
 
 
@@ -13,8 +14,7 @@ class BundleModel(PythonModel):
 
         self.predictor = Predictor(Path(context.artifacts["bundle"]))
 
-    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
-        # Untyped, because MLflow would read annotations here as the model's schema.
+    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         from vitrail.data.decode import decode
 
         recipe = self.predictor.bundle.decoding

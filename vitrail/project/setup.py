@@ -15,6 +15,8 @@ from vitrail.project.key import create_key, has_key
 from vitrail.project.layout import Project
 
 TEMPLATE = Path(vitrail.__file__).parent / "template"
+# Under its own name, DVC would take it for a pipeline wherever the package lies in a project.
+_STORED_AS = {"dvc.yaml": "stages.yaml"}
 
 # Each folder with patient data or secrets ignores itself, whatever the user's own rules. That
 # includes the ignore file, or `git clean` and `git stash -u` would remove it.
@@ -36,7 +38,7 @@ def create_project(folder: Path) -> tuple[Project, list[str]]:
         names += [f"expectations/{path.name}" for path in suite_files(TEMPLATE / "expectations")]
     lacking = [name for name in names if not (project.root / name).exists()]
     for name in lacking:
-        write_bytes(project.root / name, (TEMPLATE / name).read_bytes())
+        write_bytes(project.root / name, (TEMPLATE / _STORED_AS.get(name, name)).read_bytes())
     _keep_house(project)
     if not has_key(project):
         if not has_database(project):

@@ -17,6 +17,7 @@ from vitrail.training.recipe import Recipe
 
 MAX_EPOCHS = 40  # of a timed run: small data is memorised by then, however much time is left
 _MIN_STEP_LIMIT = 300
+_LEAST_SHARE = 0.5  # of max_minutes
 _WARM_UP = 0.1
 _HEAD_RATE = 10  # new layers learn this much faster than pretrained ones
 _WEIGHT_DECAY = 0.05
@@ -55,6 +56,8 @@ def fit(
     precision = torch.autocast(device.type, torch.bfloat16, enabled=has_bf16(device))
 
     started = time.monotonic()
+    if recipe.max_minutes:  # a slow start must not leave the model untrained
+        deadline = max(deadline, started + _LEAST_SHARE * 60 * recipe.max_minutes)
     checks, checking = list(_CHECKS), 0.0
     best: tuple[float, int, dict[str, Tensor]] | None = None
     losses: list[Tensor] = []
