@@ -12,7 +12,7 @@ from prefect.cache_policies import NO_CACHE
 from vitrail.errors import VitrailError
 from vitrail.files import write_bytes
 from vitrail.project.layout import Project
-from vitrail.project.setup import shield_from_git
+from vitrail.project.setup import make_ready
 
 Result = TypeVar("Result")
 
@@ -38,8 +38,8 @@ def guarded(name: str, folder: str | Path, work: Callable[[Project], Result]) ->
     # Raised out here, so that the original is not attached as its context.
     known = isinstance(original, VitrailError)
     details = f"{original}\n" if known else "".join(traceback.format_exception(original))
-    with suppress(OSError):  # a full disk must not hide the error that it caused
-        shield_from_git(project)
+    with suppress(OSError, VitrailError):  # a full disk must not hide the error that it caused
+        make_ready(project)  # the data area must be hidden from git first
         write_bytes(project.artifact("last-error.txt"), details.encode(errors="replace"))
     failure = TaskFailed(
         f"`{name}` stopped with {type(original).__name__}. The details may name patients, so they "

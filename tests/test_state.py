@@ -76,6 +76,12 @@ def test_init_keeps_what_is_there(project):
     assert before == {name: (project / name).read_bytes() for name in before}
 
 
+def test_init_refuses_a_folder_whose_artifacts_it_would_overwrite(tmp_path):
+    (tmp_path / "artifacts/train").mkdir(parents=True)
+    assert vitrail(tmp_path, "init").code == 2
+    assert [path.name for path in tmp_path.rglob("*")] == ["artifacts", "train"]
+
+
 def test_a_failed_write_keeps_the_old_folder(tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out/old").touch()

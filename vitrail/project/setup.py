@@ -7,7 +7,8 @@ from pathlib import Path
 import vitrail
 from vitrail.backends.dvc import set_git_use
 from vitrail.backends.mlflow_files import follow_move
-from vitrail.files import require_folder, write_bytes, write_if_changed
+from vitrail.errors import InputError
+from vitrail.files import holds, require_folder, write_bytes, write_if_changed
 from vitrail.problem.suites import suite_files
 from vitrail.project.code import code_stamp
 from vitrail.project.database import create_database, has_database
@@ -33,6 +34,7 @@ def create_project(folder: Path) -> tuple[Project, list[str]]:
     """Returns the project, and the template files that it lacked."""
     project = Project(folder.resolve())
     require_folder(project.root)
+    _refuse_foreign_artifacts(project)
     names = ["params.yaml", "dvc.yaml", "pipelines.yaml"]
     if not suite_files(project.suites):
         names += [f"expectations/{path.name}" for path in suite_files(TEMPLATE / "expectations")]
@@ -47,6 +49,17 @@ def create_project(folder: Path) -> tuple[Project, list[str]]:
     return project, lacking
 
 
+def _refuse_foreign_artifacts(project: Project) -> None:
+    """Steps delete their output folders, which have names that anyone might use."""
+    marker = project.artifact(".gitignore")
+    ours = has_key(project) or holds(marker, _HOUSEKEEPING["artifacts/.gitignore"].encode())
+    if not ours and any(marker.parent.glob("*")):
+        raise InputError(
+            f"{marker.parent}: vitrail keeps its outputs in a folder of this name, and would "
+            "overwrite what is there. Rename it, or make the project in another folder."
+        )
+
+
 def make_ready(project: Project) -> None:
     """Before any stage runs. A folder with only a params.yaml becomes a project here."""
     if has_key(project):
@@ -55,15 +68,11 @@ def make_ready(project: Project) -> None:
         create_project(project.root)
 
 
-def shield_from_git(project: Project) -> None:
+def _keep_house(project: Project) -> None:
+    """Repeated before each run, since a project may have moved, or joined or left git."""
     for name, text in _HOUSEKEEPING.items():
         if not (project.root / name).exists():
             write_bytes(project.root / name, text.encode())
-
-
-def _keep_house(project: Project) -> None:
-    """Repeated before each run, since a project may have moved, or joined or left git."""
-    shield_from_git(project)
     set_git_use(project.root, _under_git(project))
     follow_move(project.state)
     write_if_changed(project.code_stamp, code_stamp())
