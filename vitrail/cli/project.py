@@ -4,17 +4,14 @@ import shlex
 from argparse import Namespace
 
 from vitrail.cli.reply import Reply
-from vitrail.project.database import require_database
-from vitrail.project.key import load_key
 from vitrail.project.layout import Project
-from vitrail.project.setup import create_project
+from vitrail.project.setup import create_project, require_state
 from vitrail.release.ledger import read_ledger
 
 
 def init(args: Namespace) -> Reply:
     project, added = create_project(args.folder)
-    load_key(project)
-    require_database(project)
+    require_state(project)
     lines = [f"Project ready in {project.root}. Added: {', '.join(added) or 'nothing'}."]
     if "params.yaml" in added:
         lines.append("Edit params.yaml to point at your data. Left alone, it uses synthetic data.")

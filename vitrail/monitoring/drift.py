@@ -89,8 +89,10 @@ def alarming(shifts: list[Shift], min_shift: float, false_alarm_rate: float) -> 
 def unreadable_shift(unreadable: int, readable: int) -> list[Shift]:
     """The reference had no such files, and those that remain may not stand for the batch."""
     share = unreadable / (unreadable + readable)
+    if share <= MAX_UNREADABLE:
+        return []
     detail = f"{unreadable:,} of {unreadable + readable:,} files are missing or cannot be read"
-    return [Shift("missing", "unreadable files", share, 0, detail)] * (share > MAX_UNREADABLE)
+    return [Shift("missing", "unreadable files", share, 0, detail)]
 
 
 def _p_value(distance: float, size: float, log_tests: float = 0) -> float:

@@ -11,8 +11,8 @@ from vitrail.errors import InputError
 from vitrail.files import holds, require_folder, write_bytes, write_if_changed
 from vitrail.problem.suites import suite_files
 from vitrail.project.code import code_stamp
-from vitrail.project.database import create_database, has_database
-from vitrail.project.key import create_key, has_key
+from vitrail.project.database import create_database, has_database, require_database
+from vitrail.project.key import create_key, has_key, load_key
 from vitrail.project.layout import Project
 
 TEMPLATE = Path(vitrail.__file__).parent / "template"
@@ -66,6 +66,12 @@ def make_ready(project: Project) -> None:
         _keep_house(project)
     else:
         create_project(project.root)
+
+
+def require_state(project: Project) -> None:
+    """Check for what a git clone lacks: the right key, and the database."""
+    load_key(project)
+    require_database(project)
 
 
 def _keep_house(project: Project) -> None:

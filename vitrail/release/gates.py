@@ -9,7 +9,7 @@ from vitrail.data.groups import reading_order
 from vitrail.errors import InputError
 from vitrail.files import Json
 from vitrail.stats.bootstrap import MIN_CLASS_PATIENTS, TAIL, bounds
-from vitrail.stats.evaluation import UNKNOWN, Estimate, Evaluation
+from vitrail.stats.evaluation import UNKNOWN, Estimate, Evaluation, least_patients
 from vitrail.text import counted, group_name, interval, metric_name, some
 
 Verdict = Literal["pass", "fail", "insufficient"]
@@ -158,7 +158,7 @@ def _decide(claim: _Comparison, comparisons: int, min_patients: int) -> Gate:
         return Gate(claim.name, verdict, message, estimate.name, estimate.group or None)
 
     if estimate.value is None or estimate.low is None or estimate.high is None:
-        least = 1 if estimate.role in ("level", "change") else MIN_CLASS_PATIENTS
+        least = least_patients(estimate.role)
         return answer(
             "insufficient",
             f"{claim.subject} cannot be measured: no class has {counted(least, 'test patient')} "

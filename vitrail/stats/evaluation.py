@@ -25,6 +25,11 @@ UNKNOWN = "unknown"  # the group of cases whose attribute is not known
 Role = Literal["level", "class", "gap", "change", "firm level", "firm change"]
 
 
+def least_patients(role: Role) -> int:
+    """How many patients a class must rest on to enter an estimate."""
+    return MIN_CLASS_PATIENTS if role in ("gap", "firm level", "firm change") else 1
+
+
 class Scored(Protocol):
     """One model's per-case results on a set of cases, as a kind measures them."""
 
@@ -122,11 +127,10 @@ class _Engine:
     ) -> Iterator[Estimate]:
         sides = [measured] if against is None else [measured, against]
         among = np.ones(len(self.classes), dtype=bool) if among is None else among
-        least = MIN_CLASS_PATIENTS if role in ("gap", "firm level", "firm change") else 1
         paired = role in ("change", "firm change")
         for name in measured.values:
             support = np.min([side.support[name] for side in sides], axis=0)
-            used = among & (support >= least)
+            used = among & (support >= least_patients(role))
             draws = np.full(1 + REPLICATES, np.nan)
             if used.any():
                 own, *other = (

@@ -10,10 +10,8 @@ from typing import Literal
 
 from vitrail.backends.dvc import inspect_stages, run_stage
 from vitrail.files import write_if_changed
-from vitrail.project.database import require_database
-from vitrail.project.key import load_key
 from vitrail.project.layout import Project
-from vitrail.project.setup import make_ready
+from vitrail.project.setup import make_ready, require_state
 from vitrail.project.snapshots import take_snapshot
 from vitrail.release.registry import opponent_pin
 from vitrail.steps import define, prepare, release, train
@@ -63,8 +61,7 @@ def report(name: str, status: Literal["ran", "cached", "failed"], seconds: float
 
 def open_for_work(project: Project) -> None:
     make_ready(project)
-    load_key(project)
-    require_database(project)
+    require_state(project)
 
 
 def do_work(project: Project, name: str) -> None:
