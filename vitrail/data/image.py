@@ -1,7 +1,7 @@
 """A decoded image, and what is measured in it."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -29,6 +29,7 @@ class Image:
     spacing_mm: tuple[float, ...] | None = None  # of `pixels`, between rows and between columns
     modality: str = ""
     synthetic: bool = False
+    header: dict[str, str] = field(default_factory=dict)  # only fields that identify nobody
 
     def digest(self) -> str:
         """Equal for equal pixels, whatever file format or header they came in."""
@@ -42,6 +43,17 @@ class Image:
             return np.asarray(self.pixels * np.float32(1 / np.iinfo(self.pixels.dtype).max))
         low, high = window
         return np.clip((self.pixels.astype(np.float32) - low) / (high - low), 0, 1)
+
+    def preview(self) -> NDArray[np.uint8]:
+        """(rows, columns, channels) in 8 bits, as a viewer shows it. Of a volume, the middle."""
+        flat = replace(self, pixels=self.pixels[len(self.pixels) // 2]) if self.is_volume else self
+        if flat.pixels.dtype == np.uint8:
+            return flat.pixels
+        return np.asarray(flat.intensities() * 255 + 0.5, dtype=np.uint8)
+
+    @property
+    def is_volume(self) -> bool:
+        return self.pixels.ndim == 4
 
     def measure(self) -> dict[str, float]:
         values = self.intensities()

@@ -22,6 +22,7 @@ from vitrail.kinds.base import Kind
 
 FORMAT = 1
 SHARD_BYTES = 128 << 20
+THUMBNAIL = np.dtype([("grey", "u1", (64, 64)), ("colour", "u1", (16, 16, 3))])
 _ALIGNMENT = 8
 _ARRAY_COLUMNS = [
     *("source", "recipe", "problem", "pixels", "shard", "offset", "shape", "dtype", "units"),
