@@ -1,8 +1,8 @@
 """The one way from a source file to pixels, for training, evaluation and prediction alike."""
 
 import io
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,34 +10,28 @@ import PIL.Image
 import PIL.ImageOps
 from numpy.typing import NDArray
 
+from vitrail.data.decode.headers import dicom_keyword, read_header
+from vitrail.data.decode.limits import Unreadable
+from vitrail.data.decode.sources import is_dicom, is_image, is_series, read_source, source_files
 from vitrail.data.image import DecodeRecipe, Image, resize
-from vitrail.errors import InputError
 
-MAX_FILE_BYTES = 1 << 30
+__all__ = [
+    "Unreadable",
+    "decode",
+    "dicom_keyword",
+    "is_image",
+    "is_series",
+    "read_header",
+    "read_source",
+    "source_files",
+]
+
 MAX_PIXELS = 80_000_000
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".dcm", ".dicom")
 
 
-class Unreadable(InputError):
-    """A file is no image that vitrail can use. The message leaves naming it to the caller."""
-
-
-def is_dicom(head: bytes) -> bool:
-    return head[128:132] == b"DICM"
-
-
-def read_source(path: Path) -> bytes:
-    try:
-        if not path.is_file():
-            raise Unreadable("no such file")
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise Unreadable("larger than the limit of 1 GiB")
-        return path.read_bytes()
-    except OSError as error:
-        raise Unreadable(error.strerror) from error
-
-
-def decode(content: bytes, recipe: DecodeRecipe) -> Image:
+def decode(contents: bytes | Sequence[bytes], recipe: DecodeRecipe | None) -> Image:
+    content = contents if isinstance(contents, bytes) else contents[0]
     try:
         image = _decode_dicom(content) if is_dicom(content) else _decode_picture(content)
     except Unreadable:
@@ -46,7 +40,7 @@ def decode(content: bytes, recipe: DecodeRecipe) -> Image:
         raise Unreadable("not a PNG, JPEG, TIFF or DICOM file") from error
     except Exception as error:  # on a damaged file, decoders raise nearly anything
         raise Unreadable(f"damaged or unsupported ({' '.join(str(error).split())})") from error
-    return _capped(image, recipe.max_side)
+    return _capped(image, recipe.max_side) if recipe else image
 
 
 def _check_extent(rows: int, columns: int, frames: int) -> None:
