@@ -16,25 +16,29 @@ MEASURES = ("brightness", "contrast", "sharpness")
 class DecodeRecipe:
     """How source files become arrays. It travels in the store and in the bundle."""
 
-    max_side: int
-    version: int = 1  # raise it with any change to the pixels that decoding gives
+    max_side: int  # of rows and columns; slices are all kept
+    version: int = 2  # raise it with any change to the pixels that decoding gives
 
 
 @dataclass(frozen=True)
 class Image:
-    pixels: NDArray[Any]  # (rows, columns, channels), with channels 1 or 3
+    pixels: NDArray[Any]  # ([slices,] rows, columns, channels), with channels 1 or 3
     # `display`: the range of an unsigned type runs from black to white.
     units: Literal["display", "hounsfield"]
-    native_shape: tuple[int, ...]  # before the size was capped
-    spacing_mm: tuple[float, ...] | None = None  # of `pixels`, between rows and between columns
+    native_shape: tuple[int, ...]  # ([slices,] rows, columns) before the size was capped
+    # Of `pixels`, in the same order. An entry that the source does not give is None.
+    spacing_mm: tuple[float | None, ...] | None = None
     modality: str = ""
     synthetic: bool = False
     header: dict[str, str] = field(default_factory=dict)  # only fields that identify nobody
+    # A 4 by 4 matrix, row by row, from (slice, row, column, 1) of `pixels` to mm towards the
+    # patient's left, back and head. A flat image has zeros in the first column.
+    affine: tuple[float, ...] | None = None
 
     def digest(self) -> str:
         """Equal for equal pixels, whatever file format or header they came in."""
         digest = hashlib.sha256(f"{self.pixels.dtype.str}{self.pixels.shape}".encode())
-        digest.update(self.pixels.tobytes())
+        digest.update(np.ascontiguousarray(self.pixels).data)
         return digest.hexdigest()
 
     def intensities(self, window: tuple[float, float] = FULL_CT_WINDOW) -> NDArray[np.float32]:
@@ -54,6 +58,14 @@ class Image:
     @property
     def is_volume(self) -> bool:
         return self.pixels.ndim == 4
+
+    @property
+    def plane(self) -> str:
+        """The anatomical plane nearest to that of the rows and columns, or "" if unknown."""
+        if not self.affine:
+            return ""
+        axes = np.reshape(self.affine, (4, 4))[:3]
+        return ("sagittal", "coronal", "axial")[np.abs(np.cross(axes[:, 1], axes[:, 2])).argmax()]
 
     def measure(self) -> dict[str, float]:
         values = self.intensities()

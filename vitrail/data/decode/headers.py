@@ -1,10 +1,12 @@
 """DICOM headers: parsing them, and which fields may be kept."""
 
 import io
+import logging
 import re
 import warnings
 import zlib
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -18,9 +20,41 @@ _IMPLICIT, _BIG_ENDIAN = "1.2.840.10008.1.2", "1.2.840.10008.1.2.2"
 _EXPLICIT, _DEFLATED = "1.2.840.10008.1.2.1", "1.2.840.10008.1.2.1.99"
 _FIRST_PIXEL_TAG = 0x7FE00008
 _AGE_FROM = ("PatientBirthDate", "StudyDate")
+# These describe the device and the technique. Nobody types them in for one patient.
+ALLOWED = (
+    "Modality",
+    "SOPClassUID",
+    "TransferSyntaxUID",
+    "ImageType",
+    "Manufacturer",
+    "ManufacturerModelName",
+    "BodyPartExamined",
+    "ViewPosition",
+    "PatientPosition",
+    "Laterality",
+    "ImageLaterality",
+    "PhotometricInterpretation",
+    "PresentationIntentType",
+    "BitsStored",
+    "SliceThickness",
+    "KVP",
+    "ConvolutionKernel",
+    "MagneticFieldStrength",
+    "RepetitionTime",
+    "EchoTime",
+    "BurnedInAnnotation",
+    "RecognizableVisualFeatures",
+    "LossyImageCompression",
+)
+_WARNINGS = {
+    "BurnedInAnnotation": "YES",
+    "RecognizableVisualFeatures": "YES",
+    "LossyImageCompression": "01",
+}
 
 # pydicom's warnings quote header values. Those that bear on pixels are checks in this package.
 warnings.filterwarnings("ignore", module=r"pydicom\.")
+logging.getLogger("pydicom").propagate = False
 
 
 @cache
@@ -79,6 +113,18 @@ def text(header: Any, keyword: str) -> str:
     return "\\".join(str(part).strip("\0 ") for part in plain)
 
 
+def anonymous_fields(first: Any, series: Sequence[Any]) -> dict[str, str]:
+    """The allowed fields that `first` has. A warning on any file holds for the whole series."""
+    kept = {}
+    for keyword in ALLOWED:
+        with suppress(ValueError):  # a malformed number here is no reason to refuse the pixels
+            kept[keyword] = text(first, keyword)
+    for keyword, warning in _WARNINGS.items():
+        if any(text(header, keyword) == warning for header in series):
+            kept[keyword] = warning
+    return {keyword: value for keyword, value in kept.items() if value}
+
+
 def read_header(path: Path, keywords: Sequence[str]) -> dict[str, str]:
     """Fields of a file, or of the first image of a series folder. "" for an absent one."""
     keyword_of = {name: dicom_keyword(name) for name in keywords}
@@ -122,6 +168,5 @@ def dicom_keyword(name: str) -> str:
     for keyword in keywords:
         if keyword.lower() == key:
             return keyword
-    raise InputError(
-        f"expected a DICOM keyword such as `PatientID`, found `{name}`.{did_you_mean(key, keywords)}"
-    )
+    hint = did_you_mean(key, keywords)
+    raise InputError(f"expected a DICOM keyword such as `PatientID`, found `{name}`.{hint}")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from vitrail.errors import InputError
 
 MAX_BYTES = 4 << 30  # of a file or a folder: on disk, once inflated, and as decoded values
-MAX_PIXELS = 200_000_000  # of one frame
+MAX_PIXELS = 150_000_000  # of one frame
 MAX_FRAMES = 20_000  # also the files of one folder
 MAX_VALUES = 1 << 30  # frames x rows x columns x channels
 
