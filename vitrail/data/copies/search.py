@@ -1,27 +1,96 @@
-"""The search for near-duplicates."""
+"""The search for near-duplicates: match landmarks, vote, align, compare and judge."""
 
-import cv2
+from concurrent.futures import Executor
+from itertools import compress
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from vitrail.data.copies.batches import Arrays, in_batches, workers
+from vitrail.data.copies.compare import Evidence, align, compare
+from vitrail.data.copies.filters import Floats, Rows, turn
+from vitrail.data.copies.landmarks import Landmarks
+from vitrail.data.copies.neighbours import NEIGHBOURS, match
+from vitrail.data.copies.verdict import WORTH_COMPARING, changes, is_copy
+from vitrail.data.copies.votes import Candidates, vote
+
+_COLUMNS = {"first": "int64", "second": "int64", "similarity": "float64", "change": "str"}
+_MOST_ROUNDS = 8
+Pair = tuple[int, int, float, str]
 
 
 def find_copies(grey: NDArray[np.uint8], new: NDArray[np.bool_] | None = None) -> pd.DataFrame:
-    """Pairs of rows that show the same picture: first, second, similarity and change."""
-    detail = np.zeros((len(grey), 32, 32), np.float32)
-    for row, picture in enumerate(grey):
-        small = cv2.resize(picture.astype(np.float32), (32, 32), interpolation=cv2.INTER_AREA)
-        fine = small - cv2.GaussianBlur(small, (0, 0), 0.7)
-        fine /= cv2.GaussianBlur(np.abs(fine), (0, 0), 1.5) + 0.2
-        detail[row] = fine / max(float(np.linalg.norm(fine)), 1)
-    pairs = {}
-    for change, view in (("mirrored", detail[:, :, ::-1]), ("", detail)):
-        others = view.reshape(-1, 1024)
-        for row in range(len(grey)) if new is None else np.flatnonzero(new).tolist():
-            scores = others @ detail[row].ravel()
-            scores[row] = 0
-            if scores.max() > 0.95:
-                first, second = sorted((row, int(scores.argmax())))
-                pairs[first, second] = (first, second, min(1.0, scores.max()), change)
-    types = {"first": "int64", "second": "int64", "similarity": "float64", "change": "str"}
-    return pd.DataFrame(sorted(pairs.values()), columns=list(types)).astype(types)
+    """The pairs of (n, 64, 64) thumbnails that show one picture.
+
+    The columns are the rows `first` < `second`, their `similarity` from 0 to 1, and the `change`
+    in plain words. With `new`, every pair has a new row. Many copies of one picture come out
+    connected, and not as every possible pair.
+    """
+    asking = np.ones(len(grey), bool) if new is None else np.asarray(new, bool)
+    pairs = _search(grey, asking) if len(grey) > 1 and asking.any() else []
+    table = pd.DataFrame(sorted(pairs), columns=list(_COLUMNS)).astype(_COLUMNS)
+    return table.drop_duplicates(["first", "second"], keep="last", ignore_index=True)
+
+
+def _search(grey: NDArray[np.uint8], new: NDArray[np.bool_]) -> list[Pair]:
+    pairs: list[Pair] = []
+    asking, listed, sizes = new, np.ones_like(new), np.ones(len(new), np.intp)
+    with workers() as pool:
+        marks = Landmarks.of(grey, pool)
+        for _ in range(_MOST_ROUNDS):
+            asked, among = marks.within(asking), marks.within(listed)
+            found = (
+                _verify(grey, marks, vote(marks, match(marks, asked, among, pool)), pool)
+                if len(asked)
+                else []
+            )
+            if not found:
+                break
+            pairs += found
+            # The members of a large group are all each other's neighbours, and hide any other
+            # copies. So one member stands for each group, and asks again if the group has grown.
+            before = sizes
+            listed, sizes = _groups(pairs, new)
+            asking = listed & (sizes > before) & (sizes > NEIGHBOURS)
+    return pairs
+
+
+def _groups(pairs: list[Pair], new: NDArray[np.bool_]) -> tuple[NDArray[np.bool_], Rows]:
+    """Whether each image leads its group, and the group's size. New images lead before old."""
+    links = np.array([pair[:2] for pair in pairs]).T
+    graph = coo_array((np.ones(len(pairs)), tuple(links)), shape=(len(new), len(new)))
+    _, group = connected_components(graph, directed=False)
+    order = np.lexsort((-np.bincount(links.ravel(), minlength=len(new)), ~new))
+    leads = np.zeros_like(new)
+    leads[order[np.unique(group[order], return_index=True)[1]]] = True
+    return leads, np.bincount(group)[group]
+
+
+def _verify(
+    grey: NDArray[np.uint8], marks: Landmarks, pairs: Candidates, pool: Executor
+) -> list[Pair]:
+    def aligned(first: Rows, second: Rows, turns: Rows, warp: Floats) -> Arrays:
+        reliefs = marks.reliefs
+        return align(reliefs[first].astype(np.float32), turn(reliefs[second], turns), warp)
+
+    def compared(first: Rows, second: Rows, turns: Rows, warp: Floats) -> Arrays:
+        return compare(grey[first].astype(np.float32), turn(grey[second], turns), warp)
+
+    if not len(pairs.first):
+        return []
+    warp, correlation = in_batches(pool, aligned, *pairs[:4])
+    pairs = Candidates(*(a[correlation > WORTH_COMPARING] for a in pairs._replace(warp=warp)))
+    if not len(pairs.first):
+        return []
+    evidence = Evidence(*in_batches(pool, compared, *pairs[:4]))
+    rows = zip(
+        pairs.first.tolist(),
+        pairs.second.tolist(),
+        evidence.similarity.tolist(),
+        changes(pairs, evidence),
+        strict=True,
+    )
+    return list(compress(rows, is_copy(pairs, evidence)))
