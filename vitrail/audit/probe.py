@@ -17,6 +17,7 @@ _BLOCK = 4096  # rows that are copied at a time
 _CELLS = 1_000_000  # scores that are enough to calibrate on
 _WRONG = (0.01, 0.15)  # bounds on the share of labels that is taken to be wrong
 _EVIDENCE = 3.0  # standard errors from which the pixels say something about the label
+_DOUBT = 0.35  # below a half, since the calibration errs towards the given label
 _FEWEST = 5  # patients, below which a class has no usual look
 _NO_DOUBTS = np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0)
 
@@ -148,13 +149,12 @@ def doubtful_labels(
     found = [_NO_DOUBTS]
     if len(kept):
         scores = held_out_scores(features, truth, patients)
-        weights = 1 / np.bincount(patients)[patients]  # each patient counts once
         if exclusive:
-            found.append(_doubts(scores, truth.argmax(axis=1), weights))
+            found.append(_doubts(scores, truth.argmax(axis=1), patients))
         else:
             for column, (score, present) in enumerate(zip(scores.T, truth.T, strict=True)):
                 both = np.array([-score, score]).T  # in this order in memory, rows sum quickly
-                rows, _, confidence = _doubts(both, present.astype(np.intp), weights)
+                rows, _, confidence = _doubts(both, present.astype(np.intp), patients)
                 found.append((rows, np.full(len(rows), column), confidence))
     rows, columns, confidence = map(np.concatenate, zip(*found, strict=True))
     table = pd.DataFrame({"row": kept[rows], "column": columns, "confidence": confidence})
@@ -162,7 +162,7 @@ def doubtful_labels(
 
 
 def _doubts(
-    scores: NDArray[np.float32], given: NDArray[np.intp], weights: NDArray[np.float64]
+    scores: NDArray[np.float32], given: NDArray[np.intp], patients: NDArray[np.integer]
 ) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.float64]]:
     """Doubtful rows, their likeliest classes, and the chances that the given class is wrong.
 
@@ -173,6 +173,7 @@ def _doubts(
     count, classes = scores.shape
     scores -= scores.mean(axis=0)
     scores /= np.sqrt(np.einsum("ij,ij->j", scores, scores) / count) + 1e-12
+    weights = 1 / np.bincount(patients)[patients]  # each patient counts once
     sizes = np.bincount(given, weights, classes)
     lead = scores[np.arange(count), given] - scores @ (sizes / sizes.sum()).astype(np.float32)
     if weights @ lead <= _EVIDENCE * np.sqrt(weights @ lead**2):
@@ -188,7 +189,12 @@ def _doubts(
     usual = np.bincount(given, weights * own, classes) / (sizes + 1e-12)
     learnt = (sizes.round() >= _FEWEST) & (usual > 0.05)
     unusual = learnt[given] & (own < usual[given] / 5)
-    rows = np.flatnonzero(unusual & (confidence > 0.5) & (chances.max(axis=1) > 0.5))
+    # A label that all of a patient's images share is borne out if one of them shows it.
+    by_patient = pd.DataFrame({"given": given, "own": own}).groupby(patients)
+    least, most = by_patient.transform("min"), by_patient.transform("max")
+    borne_out = ((least.given == most.given) & (most.own > 0.5)).to_numpy()
+    doubtful = unusual & ~borne_out & (confidence > _DOUBT) & (chances.max(axis=1) > 0.5)
+    rows = np.flatnonzero(doubtful)
     return rows, rival[rows], confidence[rows]
 
 
@@ -207,7 +213,7 @@ def _calibrate(
     # The parameters: error rate, common slope, each class's departure from it, and offsets.
     # The search takes few steps when each is in units of its standard error.
     units = np.sqrt(np.r_[100 * sizes.sum(), sizes.sum(), sizes + 1, sizes + 1])
-    prior = np.r_[0, 0.04, np.ones(classes), np.full(classes, 0.04)]  # precisions
+    prior = np.r_[0, 0.01, np.ones(classes), np.full(classes, 0.04)]  # precisions
 
     def unpack(values: NDArray[Any]) -> tuple[NDArray[np.float32], NDArray[np.float32], float]:
         slopes, offsets = values[2:].reshape(2, classes)
