@@ -39,7 +39,7 @@ def sample(pictures: Floats, grid: Floats, sigma: float, less: float | None = No
     side = pictures.shape[-1]
     steps = ((grid + 0.5) * (side * _STEPS) + 0.5).astype(np.intp)
     down, across = np.moveaxis(_kernels(side, sigma, less).take(steps, 0, mode="clip"), -3, 0)
-    return down @ pictures @ np.ascontiguousarray(across.swapaxes(-1, -2))
+    return np.asarray(down @ pictures @ np.ascontiguousarray(across.swapaxes(-1, -2)))
 
 
 def blur(pictures: Floats, sigma: float, side: int) -> Floats:

@@ -13,8 +13,8 @@ from vitrail.data.copies.filters import Floats, Rows, blur
 _SIDE = 32
 _MARGIN = 4
 _PER_IMAGE = 24
-_PATCH = (1.25 * np.mgrid[-3:4, -3:4]).reshape(2, -1).astype(np.float32)
-_COMPONENTS = 34
+_PATCH = (1.1 * np.mgrid[-3:4, -3:4]).reshape(2, -1).astype(np.float32)
+_COMPONENTS = 26
 _PLACE_WEIGHT = 3  # a crop moves a landmark only a little, so its place helps to describe it
 _SECOND_DIFFERENCES = ([[1], [-2], [1]], [[1, -2, 1]], np.outer([-0.5, 0, 0.5], [-0.5, 0, 0.5]))
 

@@ -11,7 +11,7 @@ from vitrail.data.copies.batches import Arrays, joined, pieces
 from vitrail.data.copies.filters import Floats, Rows
 from vitrail.data.copies.landmarks import Landmarks, unit
 
-NEIGHBOURS = 3
+NEIGHBOURS = 5
 _CELL = 300  # landmarks, on average
 _LARGEST_CELL = 4 * _CELL
 _BRANCHES = 256

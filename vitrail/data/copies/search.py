@@ -6,11 +6,10 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
+from vitrail.data.copies.align import align
 from vitrail.data.copies.batches import Arrays, in_batches, workers
-from vitrail.data.copies.compare import Evidence, align, compare
+from vitrail.data.copies.compare import Evidence, compare
 from vitrail.data.copies.filters import Floats, Rows, turn
 from vitrail.data.copies.landmarks import Landmarks
 from vitrail.data.copies.neighbours import NEIGHBOURS, match
@@ -61,8 +60,12 @@ def _search(grey: NDArray[np.uint8], new: NDArray[np.bool_]) -> list[Pair]:
 def _groups(pairs: list[Pair], new: NDArray[np.bool_]) -> tuple[NDArray[np.bool_], Rows]:
     """Whether each image leads its group, and the group's size. New images lead before old."""
     links = np.array([pair[:2] for pair in pairs]).T
-    graph = coo_array((np.ones(len(pairs)), tuple(links)), shape=(len(new), len(new)))
-    _, group = connected_components(graph, directed=False)
+    # SciPy has connected components, but takes longer to import than a small search to run.
+    group = np.arange(len(new))
+    while ((ends := group[links])[0] != ends[1]).any():
+        np.minimum.at(group, ends.max(0), ends.min(0))
+        while (group != group[group]).any():
+            group = group[group]
     order = np.lexsort((-np.bincount(links.ravel(), minlength=len(new)), ~new))
     leads = np.zeros_like(new)
     leads[order[np.unique(group[order], return_index=True)[1]]] = True
@@ -82,7 +85,7 @@ def _verify(
     if not len(pairs.first):
         return []
     warp, correlation = in_batches(pool, aligned, *pairs[:4])
-    pairs = Candidates(*(a[correlation > WORTH_COMPARING] for a in pairs._replace(warp=warp)))
+    pairs = pairs._replace(warp=warp).where(correlation > WORTH_COMPARING)
     if not len(pairs.first):
         return []
     evidence = Evidence(*in_batches(pool, compared, *pairs[:4]))

@@ -3,11 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from vitrail.data.copies.align import edge_move
 from vitrail.data.copies.compare import Evidence
 from vitrail.data.copies.filters import Floats
 from vitrail.data.copies.votes import Candidates
 
-WORTH_COMPARING = 0.75  # the correlation of two aligned reliefs
+WORTH_COMPARING = 0.8  # the correlation of two aligned reliefs
 _TURNS = (
     "",
     "mirrored",
@@ -21,18 +22,22 @@ _TURNS = (
 
 
 def is_copy(pairs: Candidates, evidence: Evidence) -> NDArray[np.bool_]:
-    # Unrelated chest X-rays reach a similarity of about 0.65, and two of one patient 0.85.
+    similarity, rarity, in_place = evidence.similarity, pairs.rarity, ~_is_cropped(pairs.warp)
+    # Unrelated chest X-rays reach a similarity of about 0.65, and two of one patient 0.88.
     # The more a pair shares with nobody else, the more damage the copy may have suffered.
-    alike = evidence.similarity > np.interp(pairs.rarity, [0, 2, 8], [0.92, 0.86, 0.78])
+    alike = similarity > np.interp(rarity, [0, 2, 12], [0.95, 0.88, 0.8])
+    # Look-alikes seldom line up edge to edge, as a heavily recompressed copy does.
+    alike |= in_place & (similarity > 0.8) & (evidence.misfit < 2.3) & (rarity > 1.5)
+
     # Two exposures of one scene each have their own noise. A copy keeps the noise or loses it.
-    two_exposures = (evidence.own_grain > 1.8) & (evidence.shared_grain < 0.22) & (pairs.rarity < 7)
-    # What many images share is a template, unless next to nothing tells them apart.
-    common = (pairs.crowding > 0.85) & (pairs.rarity < 3)
-    faithful = (evidence.similarity > 0.97) & (evidence.own_grain < 2)
-    same = (evidence.misfit < 0.42) & (evidence.similarity > 0.75) & ~_is_cropped(pairs.warp)
-    return np.asarray(
-        (evidence.detail > 0.15) & (same | alike & ~two_exposures & (faithful | ~common))
-    )
+    grain_allowed = np.select([rarity < 1, rarity < 14], [0.8, 1.6], np.inf)
+    alike &= (evidence.own_grain < grain_allowed) | (evidence.shared_grain > 0.22)
+
+    # What many images share is a template, unless next to nothing tells the two apart.
+    common = (pairs.crowding > 0.85) & (rarity < 3)
+    faithful = alike & (similarity > 0.97) & (evidence.own_grain < 1.9)
+    same = in_place & (similarity > 0.75) & (evidence.misfit < 1.05)
+    return np.asarray((evidence.detail > 0.15) & np.where(common, faithful | same, alike))
 
 
 def changes(pairs: Candidates, evidence: Evidence) -> list[str]:
@@ -48,5 +53,4 @@ def changes(pairs: Candidates, evidence: Evidence) -> list[str]:
 
 
 def _is_cropped(warp: Floats) -> NDArray[np.bool_]:
-    edge_moves = abs(warp[..., 0] - 1) / 2 + abs(warp[..., 1])
-    return np.asarray(edge_moves.max(1) > 0.008)
+    return edge_move(warp) > 0.008

@@ -22,6 +22,9 @@ class Candidates(NamedTuple):
     rarity: Floats  # about how many landmarks these two share with each other alone
     crowding: Floats  # how like their landmarks are to those of many other images
 
+    def where(self, chosen: NDArray[np.bool_]) -> "Candidates":
+        return Candidates._make(column[chosen] for column in self)
+
 
 def vote(marks: Landmarks, matches: Matches) -> Candidates:
     one, other = np.minimum(matches.one, matches.other), np.maximum(matches.one, matches.other)
@@ -48,7 +51,7 @@ def vote(marks: Landmarks, matches: Matches) -> Candidates:
     first, second, turns = np.unravel_index(keys, shape)
     crowding = np.maximum(matches.crowding[first], matches.crowding[second])
     chosen = _rank(first, second, votes) < np.where(votes > _STRONG, _AT_MOST, _ALWAYS)
-    return Candidates(*(a[chosen] for a in (first, second, turns, warp, rarity, crowding)))
+    return Candidates(first, second, turns, warp, rarity, crowding).where(chosen)
 
 
 def _fit(pair: Rows, place: Floats, move: Floats, weights: Floats) -> tuple[Floats, Floats]:
