@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
+BATCH = 64  # pictures
 Arrays = Sequence[NDArray[Any]]
 
 
@@ -31,5 +32,5 @@ def joined(results: Iterable[Arrays]) -> list[NDArray[Any]]:
 def in_batches(pool: Executor, work: Callable[..., Arrays], *arrays: NDArray[Any]) -> Arrays:
     """What `work(*arrays)` would give. The arrays must not be empty."""
     return joined(
-        pool.map(lambda part: work(*(a[part] for a in arrays)), pieces(len(arrays[0]), 64))
+        pool.map(lambda part: work(*(a[part] for a in arrays)), pieces(len(arrays[0]), BATCH))
     )

@@ -58,7 +58,7 @@ def _clipped_alike(both: Floats) -> Floats:
 
 def _grain(speckle: Floats) -> tuple[Floats, Floats]:
     aa, bb, ab = _tiles(speckle)
-    shared: Floats = ab / np.sqrt(aa * bb + 1e-6)
+    shared = np.asarray(ab / np.sqrt(aa * bb + 1e-6), np.float32)
     own = np.sqrt((np.minimum(aa, bb) * (1 - shared**2)).clip(0))
     # Noise is everywhere, so it shows in the quietest tiles. Texture and JPEG's ringing do not.
     return np.sort(own)[:, own.shape[1] // 8], np.sort(shared)[:, shared.shape[1] // 2]

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from vitrail.data.copies.batches import Arrays, in_batches, joined, pieces
+from vitrail.data.copies.batches import BATCH, Arrays, in_batches, joined, pieces
 from vitrail.data.copies.filters import Floats, Rows, blur
 
 _SIDE = 32
@@ -42,7 +42,7 @@ class Landmarks:
             vector[part, :, -2:] = _PLACE_WEIGHT * (np.sort(abs(place)) - [0.13, 0.26])
             return reliefs, found, place
 
-        reliefs, found, place = joined(pool.map(work, pieces(len(grey), 64)))
+        reliefs, found, place = joined(pool.map(work, pieces(len(grey), BATCH)))
         image = np.where(found, np.arange(len(grey))[:, None], -1).ravel()
         return cls(image, place.reshape(-1, 2), vector.reshape(len(image), -1), reliefs)
 

@@ -32,16 +32,24 @@ def match(marks: Landmarks, asked: Rows, among: Rows, pool: Executor) -> Matches
     def search(cell: tuple[Rows, Rows]) -> Arrays:
         return joined(_nearest(marks, *leaf) for leaf in _leaves(marks.vector, *cell, depth=2))
 
-    cells = _split(marks.vector, asked, among, pool)
-    one, other, likeness, probed, rivals = joined(pool.map(search, cells))
-    rival = np.zeros(len(marks.image), np.float32)
-    np.maximum.at(rival, probed, rivals)
-    kept = _worthwhile(likeness, rival[one])
+    # A landmark asks in several cells. Its best match and its rival are known only after all.
+    best, rival = np.zeros((2, len(marks.image)), np.float32)
+    found = []
+    for *matches, probed, bests, rivals in pool.map(
+        search, _split(marks.vector, asked, among, pool)
+    ):
+        np.maximum.at(best, probed, bests)
+        np.maximum.at(rival, probed, rivals)
+        found.append(matches)
+
+    def sift(one: Rows, other: Rows, likeness: Floats) -> Arrays:
+        kept = _worthwhile(likeness, best[one], rival[one])
+        return one[kept], other[kept], likeness[kept], rival[one[kept]]
+
     image, count = marks.image[asked], len(marks.reliefs)
     crowding = np.bincount(image, rival[asked], count) / np.bincount(image, None, count).clip(1)
-    return Matches(
-        one[kept], other[kept], likeness[kept], rival[one[kept]], crowding.astype(np.float32)
-    )
+    found = [list(sift(*matches)) for matches in found]
+    return Matches._make([*joined(found), crowding.astype(np.float32)])
 
 
 def weight(likeness: Floats, rival: Floats) -> Floats:
@@ -49,8 +57,9 @@ def weight(likeness: Floats, rival: Floats) -> Floats:
     return np.asarray(likeness - np.maximum(rival, 0.4) + 0.4 * (likeness - 0.7))
 
 
-def _worthwhile(likeness: Floats, rival: Floats) -> NDArray[np.bool_]:
-    return weight(likeness, rival) > 0.08
+def _worthwhile(likeness: Floats, best: Floats, rival: Floats) -> NDArray[np.bool_]:
+    notable = (likeness >= best) | (likeness > rival + 0.03)
+    return notable & (weight(likeness, rival) > 0.08)
 
 
 def _nearest(marks: Landmarks, asked: Rows, among: Rows) -> Arrays:
@@ -60,10 +69,11 @@ def _nearest(marks: Landmarks, asked: Rows, among: Rows) -> Arrays:
     own = np.searchsorted(among, asked).clip(max=len(among) - 1)
     present = np.flatnonzero(among[own] == asked)
     scores[present, own[present]] = -np.inf
-    best, likeness = _top(scores, NEIGHBOURS + 1)
+    columns, likeness = _top(scores, NEIGHBOURS + 1)
     likeness -= np.square(questions[:, -2:]).sum(1, keepdims=True) / 2
-    row, rank = np.nonzero(_worthwhile(likeness[:, :-1], likeness[:, -1:]))
-    return asked[row], among[best[row, rank]], likeness[row, rank], asked, likeness[:, -1].copy()
+    row, rank = np.nonzero(_worthwhile(likeness[:, :-1], likeness[:, :1], likeness[:, -1:]))
+    one, other = asked[row].astype(np.int32), among[columns[row, rank]].astype(np.int32)
+    return one, other, likeness[row, rank], asked, likeness[:, 0], likeness[:, -1]
 
 
 def _leaves(vector: Floats, asked: Rows, among: Rows, depth: int) -> Iterator[tuple[Rows, Rows]]:

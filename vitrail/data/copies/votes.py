@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from vitrail.data.copies.batches import joined
 from vitrail.data.copies.filters import Floats, Rows
 from vitrail.data.copies.landmarks import Landmarks, is_wide
 from vitrail.data.copies.neighbours import Matches, weight
 
+_LOT = 500_000  # matches
 _FARTHEST_MOVE = 0.14
 _ALWAYS, _AT_MOST = 2, 8  # candidates for an image
 _STRONG = 0.8  # votes that earn a comparison beyond the first few
@@ -19,6 +21,7 @@ class Candidates(NamedTuple):
     second: Rows
     turns: Rows  # how to turn the second image, so that it lies as the first does
     warp: Floats  # (pairs, axis, 2): a place in the first, times [0] plus [1], is in the second
+    votes: Floats
     rarity: Floats  # about how many landmarks these two share with each other alone
     crowding: Floats  # how like their landmarks are to those of many other images
 
@@ -27,7 +30,17 @@ class Candidates(NamedTuple):
 
 
 def vote(marks: Landmarks, matches: Matches) -> Candidates:
-    one, other = np.minimum(matches.one, matches.other), np.maximum(matches.one, matches.other)
+    # In lots, to bound memory. All the matches between two images fall in the same lot.
+    count = 1 + len(matches.one) // _LOT
+    lots = (marks.image[matches.one] + marks.image[matches.other]) % count
+    tallies = (_tally(marks, matches, np.flatnonzero(lots == lot)) for lot in range(count))
+    return _leading(Candidates._make(joined(map(_leading, tallies))))
+
+
+def _tally(marks: Landmarks, matches: Matches, lot: Rows) -> Candidates:
+    one, other = (
+        end(matches.one[lot], matches.other[lot], dtype=np.intp) for end in (np.minimum, np.maximum)
+    )
     _, kept = np.unique(one * len(marks.image) + other, return_index=True)
     kept = kept[marks.image[one[kept]] != marks.image[other[kept]]]
     here, there = marks.place[one[kept]], marks.place[other[kept]]
@@ -41,17 +54,16 @@ def vote(marks: Landmarks, matches: Matches) -> Candidates:
     shape = (len(marks.reliefs), len(marks.reliefs), 8)
     keys = np.ravel_multi_index((marks.image[one[kept]], marks.image[other[kept]], turns), shape)
     keys, pair = np.unique(keys, return_inverse=True)
-    likeness, rival = matches.likeness[kept], matches.rival[kept]
+    likeness, rival = matches.likeness[lot[kept]], matches.rival[lot[kept]]
     warp, weights = _fit(pair, here[near], move[near], weight(likeness, rival))
-    votes = np.bincount(pair, weights)
+    votes = np.bincount(pair, weights).astype(np.float32)
     # Lowe's ratio test (2004), made gradual.
     lead = 1 - (1.001 - likeness) / (1.001 - np.maximum(rival, 0.6))
     rarity = np.bincount(pair, lead.clip(0) ** 2).astype(np.float32)
 
     first, second, turns = np.unravel_index(keys, shape)
     crowding = np.maximum(matches.crowding[first], matches.crowding[second])
-    chosen = _rank(first, second, votes) < np.where(votes > _STRONG, _AT_MOST, _ALWAYS)
-    return Candidates(first, second, turns, warp, rarity, crowding).where(chosen)
+    return Candidates(first, second, turns, warp, votes, rarity, crowding)
 
 
 def _fit(pair: Rows, place: Floats, move: Floats, weights: Floats) -> tuple[Floats, Floats]:
@@ -73,12 +85,12 @@ def _fit(pair: Rows, place: Floats, move: Floats, weights: Floats) -> tuple[Floa
     return np.stack([1 + stretch.T, shift.T], -1), agreeing
 
 
-def _rank(first: Rows, second: Rows, votes: NDArray[np.number]) -> Rows:
-    """The better of a pair's places on the lists of its two images, from 0."""
-    best_first = np.argsort(-votes, kind="stable")
-    images = np.column_stack([first, second])[best_first].ravel()
+def _leading(pairs: Candidates) -> Candidates:
+    """The pairs that are near the top of the list of either of their images."""
+    best_first = np.argsort(-pairs.votes, kind="stable")
+    images = np.column_stack([pairs.first, pairs.second])[best_first].ravel()
     order = np.argsort(images, kind="stable")
-    places, ranks = np.empty_like(order), np.empty_like(first)
+    places, ranks = np.empty_like(order), np.empty_like(best_first)
     places[order] = np.arange(len(order)) - np.searchsorted(images[order], images[order])
     ranks[best_first] = np.minimum(places[::2], places[1::2])
-    return ranks
+    return pairs.where(ranks < np.where(pairs.votes > _STRONG, _AT_MOST, _ALWAYS))
