@@ -41,9 +41,8 @@ def align(first: Floats, second: Floats, warp: Floats) -> tuple[Floats, Floats]:
         pull = (inside.mean(2).prod(1) * correlation**2).clip(0.3)[:, None, None]
         trial = trial + (solve @ (slopes @ (a - b)[..., None]) / pull).reshape(-1, 2, 2)
         # A pair goes on while it gains fast enough to end near 1.
-        going = (gain > 0.001 + 0.04 * (1 - correlation) ** 2 * min(step, 3)) & (
-            correlation > 0.1 * min(step, 4)
-        )
+        going = gain > 0.001 + 0.04 * (1 - correlation) ** 2 * min(step, 3)
+        going &= correlation > 0.1 * min(step, 4)
         if not going.all():
             rows, trial, first, second, slopes, solve = (
                 v[going] for v in (rows, trial, first, second, slopes, solve)

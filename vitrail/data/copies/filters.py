@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
 Rows = NDArray[np.intp]
-_STEPS = 32  # positions to a pixel
+_STEPS = 16  # positions to a pixel
 
 
 def centres(count: int) -> Floats:
@@ -18,33 +18,45 @@ def centres(count: int) -> Floats:
     return ((np.arange(count) + 0.5) / count - 0.5).astype(np.float32)
 
 
-@cache
-def _kernels(side: int, sigma: float, less: float | None) -> Floats:
-    distances = (np.arange(side * _STEPS + 1)[:, None] / _STEPS - 0.5 - np.arange(side)) / sigma
+def _gaussians(side: int, places: Floats, sigma: float) -> Floats:
+    """For each place, the weight of every pixel in a row."""
+    distances = (places[:, None] - centres(side)) * (side / sigma)
     # Far tails would be denormal numbers, which are very slow to multiply.
-    weights = np.exp(-(distances**2) / 2) * (abs(distances) < 5)
-    weights /= weights.sum(1, keepdims=True)
-    if less:
-        weights -= _kernels(side, less, None)
-        weights /= np.linalg.norm(weights, axis=1, keepdims=True)
-    return np.asarray(weights, np.float32)
+    weights = np.exp(-np.minimum(distances**2, 25) / 2) * (abs(distances) < 5)
+    return np.asarray(weights / weights.sum(1, keepdims=True), np.float32)
 
 
-def sample(pictures: Floats, grid: Floats, sigma: float, less: float | None = None) -> Floats:
-    """Blur by `sigma` pixels, and read off a (2, count) grid: one for all, or one for each.
+@cache
+def _table(side: int, sigma: float, less: float | None) -> Floats:
+    places = centres(side * _STEPS)
+    if less is None:
+        return _gaussians(side, places, sigma)
+    weights = _gaussians(side, places, sigma) - _gaussians(side, places, less)
+    return np.asarray(weights / np.linalg.norm(weights, axis=1, keepdims=True))
+
+
+@cache
+def _shrinker(before: int, after: int, sigma: float) -> tuple[Floats, Floats]:
+    weights = _gaussians(before, centres(after), sigma)
+    return weights, weights.T.copy()
+
+
+def sample(pictures: Floats, grids: Floats, sigma: float, less: float | None = None) -> Floats:
+    """Blur each picture by `sigma` pixels, and read it off at its own (2, count) grid of places.
 
     With `less`, that wider blur is taken away along each axis. Only speckle then passes, without
     upright or level edges, and white noise keeps its strength.
     """
-    side = pictures.shape[-1]
-    steps = ((grid + 0.5) * (side * _STEPS) + 0.5).astype(np.intp)
-    down, across = np.moveaxis(_kernels(side, sigma, less).take(steps, 0, mode="clip"), -3, 0)
-    return np.asarray(down @ pictures @ np.ascontiguousarray(across.swapaxes(-1, -2)))
+    table = _table(pictures.shape[-1], sigma, less)
+    steps = ((grids + 0.5) * len(table)).astype(np.intp)
+    down, across = (table.take(steps[..., axis, :], 0, mode="clip") for axis in (0, 1))
+    return down @ pictures @ across.swapaxes(-1, -2)
 
 
 def blur(pictures: Floats, sigma: float, side: int) -> Floats:
     """Blur by `sigma` pixels, and shrink to `side` pixels."""
-    return sample(pictures, np.tile(centres(side), (2, 1)), sigma)
+    down, across = _shrinker(pictures.shape[-1], side, sigma)
+    return down @ pictures @ across
 
 
 def turn(pictures: NDArray[np.integer], turns: Rows) -> Floats:

@@ -34,10 +34,8 @@ def match(marks: Landmarks, asked: Rows, among: Rows, pool: Executor) -> Matches
 
     # A landmark asks in several cells. Its best match and its rival are known only after all.
     best, rival = np.zeros((2, len(marks.image)), np.float32)
-    found = []
-    for *matches, probed, bests, rivals in pool.map(
-        search, _split(marks.vector, asked, among, pool)
-    ):
+    cells, found = _split(marks.vector, asked, among, pool), []
+    for *matches, probed, bests, rivals in pool.map(search, cells):
         np.maximum.at(best, probed, bests)
         np.maximum.at(rival, probed, rivals)
         found.append(matches)
@@ -118,10 +116,8 @@ def _split(
 def _top(scores: Floats, count: int) -> tuple[Rows, Floats]:
     """The best columns of each row, which are then spoilt. Far faster than a partition."""
     rows = np.arange(len(scores))
-    columns, values = (
-        np.empty((len(rows), count), np.intp),
-        np.empty((len(rows), count), np.float32),
-    )
+    columns = np.empty((len(rows), count), np.intp)
+    values = np.empty(columns.shape, np.float32)
     for rank in range(count):
         columns[:, rank] = best = scores.argmax(1)
         values[:, rank] = scores[rows, best]

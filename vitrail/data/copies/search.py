@@ -41,11 +41,9 @@ def _search(grey: NDArray[np.uint8], new: NDArray[np.bool_]) -> list[Pair]:
         marks = Landmarks.of(grey, pool)
         for _ in range(_MOST_ROUNDS):
             asked, among = marks.within(asking), marks.within(listed)
-            found = (
-                _verify(grey, marks, vote(marks, match(marks, asked, among, pool)), pool)
-                if len(asked)
-                else []
-            )
+            if not len(asked):
+                break
+            found = _verify(grey, marks, vote(marks, match(marks, asked, among, pool)), pool)
             if not found:
                 break
             pairs += found

@@ -8,7 +8,7 @@ from vitrail.data.copies.compare import Evidence
 from vitrail.data.copies.filters import Floats
 from vitrail.data.copies.votes import Candidates
 
-WORTH_COMPARING = 0.8  # the correlation of two aligned reliefs
+WORTH_COMPARING = 0.83  # the correlation of two aligned reliefs
 _TURNS = (
     "",
     "mirrored",

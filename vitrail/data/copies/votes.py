@@ -38,9 +38,8 @@ def vote(marks: Landmarks, matches: Matches) -> Candidates:
 
 
 def _tally(marks: Landmarks, matches: Matches, lot: Rows) -> Candidates:
-    one, other = (
-        end(matches.one[lot], matches.other[lot], dtype=np.intp) for end in (np.minimum, np.maximum)
-    )
+    ends = np.array([matches.one[lot], matches.other[lot]], np.intp)
+    one, other = ends.min(0), ends.max(0)
     _, kept = np.unique(one * len(marks.image) + other, return_index=True)
     kept = kept[marks.image[one[kept]] != marks.image[other[kept]]]
     here, there = marks.place[one[kept]], marks.place[other[kept]]
