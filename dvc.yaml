@@ -82,6 +82,7 @@ stages:
     cmd: vitrail step gate
     deps:
       - artifacts/define/gate.json
+      - artifacts/audit/cleared.json
       - artifacts/evaluate
     outs:
       - artifacts/gate

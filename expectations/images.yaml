@@ -1,5 +1,6 @@
-# A Great Expectations suite over what was measured in each image: image_readable, image_rows,
-# image_columns, image_channels, image_modality, image_brightness, image_contrast, image_sharpness.
+# A Great Expectations suite over what was measured in each image: image_readable, image_slices,
+# image_rows, image_columns, image_channels, image_spacing (mm), image_modality, image_brightness,
+# image_contrast, image_sharpness and image_lettering. Where there are no images, it is skipped.
 expectations:
   - type: expect_column_values_to_be_in_set
     kwargs: { column: image_readable, value_set: [true], mostly: 0.95 }

@@ -1,3 +1,4 @@
+import hashlib
 import io
 import json
 import shutil
@@ -96,3 +97,23 @@ def mlflow_client(folder):
 def aliases(folder):
     found = mlflow_client(folder).get_registered_model("synthetic-chest").aliases
     return {alias: int(version) for alias, version in found.items()}
+
+
+def findings(result, kind=None, severity=None):
+    return [
+        finding
+        for finding in result.json["findings"]
+        if kind in (None, finding["kind"]) and severity in (None, finding["severity"])
+    ]
+
+
+def new_project(folder, kind="classification", **data):
+    folder.mkdir()
+    params = {"problem": {"name": "test", "kind": kind}, "data": data}
+    YAML(typ="safe").dump(params, folder / "params.yaml")
+    return folder
+
+
+def tree_digest(folder):
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    return {path: hashlib.sha256(path.read_bytes()).digest() for path in files}

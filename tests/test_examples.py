@@ -25,7 +25,8 @@ def test_ham10000(shared, prefect_home, tmp_path):
     assert run.json["metrics"][0]["value"] == pytest.approx(auroc)
     assert auroc > 0.8
     findings = vitrail(project, "audit").json["findings"]
-    assert [f["files"] for f in findings if f["kind"] == "duplicate"] == [
+    assert [f["columns"] for f in findings if f["kind"] == "label_leak"] == [["dx_type"]]
+    assert [f["files"] for f in findings if "identical" in f["message"]] == [
         ["images/ISIC_0024777.jpg", "images/ISIC_0029938.jpg"]
     ]
 

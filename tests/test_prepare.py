@@ -5,7 +5,7 @@ import time
 import pytest
 from helpers import cases_of, configure, read_manifest, vitrail, write_manifest
 
-from vitrail.data import digests, ingest
+from vitrail.data import digests, readings
 
 
 def kinds(result, severity):
@@ -27,7 +27,7 @@ def test_the_audit_finds_what_was_planted(project):
     assert "3 rows left out, no label" in missing
     assert "1 row left out, unreadable file" in missing
     assert list(result.json["patients"]["groups"]["sex"]) == ["female", "male", "unknown"]
-    assert "Synthetic data" in (project / "artifacts/audit/report.html").read_text()
+    assert "Synthetic data" in (project / "artifacts/reports/audit.html").read_text()
 
 
 def test_row_order_spelling_and_key_change_no_result(project, tmp_path):
@@ -48,8 +48,8 @@ def test_only_new_files_are_decoded_and_nobody_moves(project, monkeypatch):
     write_manifest(project, table[:-40])
     vitrail(project, "audit")
     before = cases_of(project).set_index("case").side
-    decoded, decode = [], ingest.decode
-    monkeypatch.setattr(ingest, "decode", lambda *args: decoded.append(1) or decode(*args))
+    decoded, decode = [], readings.decode
+    monkeypatch.setattr(readings, "decode", lambda *args: decoded.append(1) or decode(*args))
     write_manifest(project, table)
     assert vitrail(project, "audit").code == 0
     assert len(decoded) == 40 + 1  # the damaged file is tried again
@@ -68,17 +68,17 @@ def test_a_damaged_shard_is_rebuilt(project):
 
 def test_an_edit_that_keeps_size_and_mtime_is_seen(tmp_path, monkeypatch):
     monkeypatch.setattr(digests, "_SETTLED_NS", 0)
-    file, cache = tmp_path / "a", tmp_path / "cache"
+    file, cache = tmp_path / "a", digests.Cache(tmp_path / "cache")
     file.write_text("one")
     time.sleep(0.05)
-    (before,) = digests.digest_files(tmp_path, ["a"], cache)
+    (before,) = digests.digest_sources(tmp_path, ["a"], cache)
     with monkeypatch.context() as patch:
         patch.setattr(digests, "sha256_file", None)  # the cache answers without reading
-        assert digests.digest_files(tmp_path, ["a", "absent"], cache) == [before, ""]
+        assert digests.digest_sources(tmp_path, ["a", "absent"], cache) == [before, ""]
     stat = file.stat()
     file.write_text("two")
     os.utime(file, ns=(stat.st_atime_ns, stat.st_mtime_ns))
-    assert digests.digest_files(tmp_path, ["a"], cache) != [before]
+    assert digests.digest_sources(tmp_path, ["a"], cache) != [before]
 
 
 def test_a_failed_suite_names_rows_and_stops_the_run(project, prefect_home):
@@ -89,7 +89,8 @@ def test_a_failed_suite_names_rows_and_stops_the_run(project, prefect_home):
     (failure,) = result.json["failures"]
     assert (result.code, result.json["success"], failure["column"]) == (3, False, "patient")
     assert "(row 7)" in failure["message"]
-    assert vitrail(project, "audit").json["skipped"]
+    audit = vitrail(project, "audit")
+    assert (audit.code, audit.json["failures"]) == (3, [failure])
     run = vitrail(project, "run")
     assert (run.code, run.with_status("failed"), run.json["candidate"]) == (3, ["validate"], None)
 
@@ -148,8 +149,8 @@ def test_excluded_rows_are_counted_and_stay_out_of_the_lock(project):
     configure(project, data={"exclude": {"patient_id": [patient], "site": ["nort"]}})
     result = vitrail(project, "audit")
     assert patient not in set(cases_of(project).patient_id)
-    assert "left out by data.exclude" in result.text
-    assert "data.exclude.site: nort`, but no row has that value" in result.text
+    assert "left out, data.exclude. By sex:" in str(result.json)
+    assert "data.exclude.site: nort`, but no row has that value" in str(result.json)
     assert patient not in (project / "dvc.lock").read_text()
 
 
@@ -161,7 +162,8 @@ def test_excluded_rows_are_counted_and_stay_out_of_the_lock(project):
         ({"image": "images/{fle}"}, "Did you mean `file`?"),
         ({"manifest": "absent.csv"}, "found no such file"),
         ({"split": "site"}, "expected train, validation or test"),
-        ({"attributes": ["age", "patient_id"]}, "at most 100 groups"),
+        ({"attributes": ["age", "patient_id"]}, "columns that identify nobody"),
+        ({"attributes": ["age", "file"]}, "at most 100 groups"),
     ],
 )
 def test_data_that_does_not_match_the_config(project, data, message):
@@ -176,7 +178,7 @@ def test_text_from_a_cell_stays_text_in_the_report(project):
     table.loc[0, "sex"] = "<script>x</script>"
     write_manifest(project, table)
     vitrail(project, "audit")
-    page = (project / "artifacts/audit/report.html").read_text()
+    page = (project / "artifacts/reports/audit.html").read_text()
     assert "&lt;script&gt;" in page
     assert "<script" not in page
 

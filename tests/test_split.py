@@ -22,6 +22,8 @@ def split(rows, recorded=None, supplied="", seed=0):
         source=pixels,
         namesakes=cases.patient.map(loose_id),
         pixels=pixels,
+        copies=[image.rstrip("~") for image in cases.image],  # i1~ is a near-copy of i1
+        problem="",
         supplied_side=supplied,
     )
     return cases.merge(split_cases(cases, KIND, Split(seed=seed), recorded or {}), on="case")
@@ -42,7 +44,7 @@ def test_the_seed_decides_and_the_ids_do_not():
 
 ROW = st.tuples(
     st.integers(0, 60).map("p{}".format),
-    st.integers(0, 80).map("i{}".format),
+    st.builds("i{}{}".format, st.integers(0, 80), st.sampled_from(["", "~"])),
     st.sampled_from("abc"),
 )
 
@@ -59,7 +61,7 @@ def test_nothing_ever_reaches_two_sides_as_data_grows(deliveries):
         assert (cases.side[: len(BASE)] == history[0].side).all()
     used = pd.concat(history)
     assert used.groupby("patient").side.nunique().max() == 1
-    assert used.groupby("pixels").side.nunique().max() == 1
+    assert used.groupby("copies").side.nunique().max() == 1
 
 
 def test_a_copy_that_would_bridge_two_sides_is_excluded_not_moved():

@@ -33,7 +33,9 @@ def test_an_unreadable_file_is_named_and_the_rest_is_scored(released, batches):
     (released / "=new/broken.png").write_bytes(b"\x89PNG")
     result = vitrail(released, "predict", "=new", "--out", "p.csv")
     assert result.code == 2
-    assert result.json["unreadable"] == ["=new/broken.png: not a PNG, JPEG, TIFF or DICOM file"]
+    assert result.json["unreadable"] == [
+        "=new/broken.png: not a PNG, JPEG, TIFF, BMP, NIfTI or DICOM image"
+    ]
     assert pd.read_csv(released / "p.csv").input.tolist() == ["'=new/IM0001"]  # not a formula
 
 

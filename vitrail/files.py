@@ -8,9 +8,12 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from vitrail.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Json = dict[str, Any]
 
@@ -20,7 +23,7 @@ def _scratch_beside(path: Path) -> Path:
     return path.with_name(f".{uuid.uuid4().hex}.partial")
 
 
-def write_bytes(path: Path, content: bytes, mode: int = 0o666) -> None:
+def write_bytes(path: Path, content: bytes | bytearray, mode: int = 0o666) -> None:
     """Replace `path` in one step, so that a reader sees the old content or the new."""
     scratch = _scratch_beside(path)
     try:
@@ -61,6 +64,16 @@ def new_folder(path: Path) -> Iterator[Path]:
         scratch.rename(path)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def write_csv(path: Path, table: "pd.DataFrame") -> None:
+    """A spreadsheet would run some text as a formula, so that gets an apostrophe before it."""
+    formula = r"^(?!-\d+$)([=+@\t\r-])"
+    safe = {
+        name: table[name].str.replace(formula, r"'\1", regex=True)
+        for name in table.select_dtypes("str")
+    }
+    write_bytes(path, table.assign(**safe).to_csv(index=False).encode())
 
 
 def sha256_file(path: Path | str) -> str:

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Sequence
 # `none` is left out: it is a usual name for the negative class.
 BLANKS = frozenset({"", "?", "-", "na", "n/a", "#n/a", "nan", "null", "unknown"})
 BLANKS |= {"#value!", "#ref!", "#div/0!", "#name?", "#num!", "#null!"}  # a spreadsheet's errors
+YES = frozenset({"yes", "y", "true", "1", "given", "granted", "consented"})
+NO = frozenset({"no", "n", "false", "0", "refused", "declined", "denied", "withdrawn", "revoked"})
 
 _WHOLE_NUMBER = re.compile(r"^(-?\d+)[.,]0{1,2}$")
 
@@ -57,8 +59,17 @@ def some(items: Sequence[object], most: int = 5) -> str:
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
 
 
+def quoted(items: Iterable[object], most: int = 5) -> str:
+    return some([f"`{item}`" for item in items], most)
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def percent(share: float) -> str:
+    """With a decimal near 0 and 1, where rounding would hide the point."""
+    return f"{share:.{int(0 < share < 0.095 or 0.99 < share < 1)}%}"
 
 
 def group_name(group: dict[str, str]) -> str:

@@ -1,5 +1,6 @@
 """Ids and labels that may not mean what they were taken to mean."""
 
+import difflib
 import re
 from collections.abc import Iterator
 
@@ -21,17 +22,22 @@ def find_doubtful_ids(data: Audited) -> Iterator[Finding]:
         message = (
             f"Some ids in `{column}` differ only in letter case or leading zeros: {some(sets, 3)}. "
             f"They count as different patients, {'some on two sides' if parted else 'on one side'} "
-            "of the split. If they are one person, give them one id."
+            "of the split."
         )
-        yield finding("quality", "warn", ["alike ids"], message, [column])
+        action = "If they are one person, give them one id."
+        yield finding("quality", "warn", ["alike ids"], alike.sum(), message, action, [column])
     placeholders = ids[blank(ids, data.config.missing) & (ids != "")]
     if len(placeholders):
         message = (
             f"In {counted(len(placeholders), 'row')} `{column}` is {some(placeholders.unique())}, "
-            "which is taken as a patient's id. If it means not known, those images may show "
-            "patients on other sides of the split: leave them out with data.exclude."
+            "which is taken as a patient's id."
         )
-        yield finding("quality", "warn", ["placeholder ids"], message, [column])
+        action = (
+            "If it means not known, those images may show patients on other sides of the split: "
+            "leave them out with data.exclude."
+        )
+        size = len(placeholders)
+        yield finding("quality", "warn", ["placeholder ids"], size, message, action, [column])
 
 
 def find_swallowed_labels(data: Audited) -> Iterator[Finding]:
@@ -40,7 +46,7 @@ def find_swallowed_labels(data: Audited) -> Iterator[Finding]:
     if (rest := renamed.pop("*", None)) is None:
         return
     labels = data.inventory.rows.label[data.used.index]
-    classes = data.store.kind.strata(data.used.target).rename(columns=fold)
+    classes = data.classes.rename(columns=fold)
     for old, new in renamed.items():
         if new is None:
             continue
@@ -55,6 +61,24 @@ def find_swallowed_labels(data: Audited) -> Iterator[Finding]:
             listed = some([f"`{label}` ({count})" for label, count in swallowed.items()])
             message = (
                 f"`*` in data.label_map gives `{rest}` to labels that mention `{old}`, in "
-                f"{counted(sum(swallowed.values()), 'row')}: {listed}. Give each its own key."
+                f"{counted(size := sum(swallowed.values()), 'row')}: {listed}."
             )
-            yield finding("label_noise", "warn", ["*", old], message, [data.config.label])
+            action, columns = "Give each its own key.", [data.config.label]
+            yield finding("label_noise", "warn", ["*", old], size, message, action, columns)
+
+
+def find_misspelt_classes(data: Audited) -> Iterator[Finding]:
+    counts = data.classes.sum()
+    for name, count in counts.items():
+        common = {fold(other): other for other in counts.index[counts >= 10 * max(1, count)]}
+        for near in difflib.get_close_matches(fold(name), common, n=1, cutoff=0.8):
+            if re.findall(r"\d+", near) == re.findall(r"\d+", name):  # `grade 4` is no `grade 1`
+                yield finding(
+                    "label_noise",
+                    "warn",
+                    ["spelling", fold(name)],
+                    count,
+                    f"The rare class `{name}` is spelt much like `{common[near]}`.",
+                    "If it is a slip, correct it, or join the two with data.label_map.",
+                    [data.config.label],
+                )

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, get_args
+from functools import cached_property
+from typing import Any, Literal, get_args
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from vitrail.data.inventory import Inventory
-from vitrail.data.store import Store
+from vitrail.data.store import Contents
 from vitrail.files import sha256_json
-from vitrail.problem.config import Data
+from vitrail.problem.config import Audit, Data
 
 Severity = Literal["block", "warn", "info"]  # only what makes results wrong blocks
 SEVERITIES = get_args(Severity)
@@ -17,14 +20,31 @@ SEVERITIES = get_args(Severity)
 
 @dataclass(frozen=True)
 class Audited:
-    cases: pd.DataFrame  # the store's and the split's columns, with `image`, by manifest row
-    store: Store
+    # The store's and the split's columns, with `image`: in the store's order, by manifest row.
+    cases: pd.DataFrame
+    contents: Contents
     inventory: Inventory
     config: Data
+    settings: Audit
 
-    @property
+    @cached_property
     def used(self) -> pd.DataFrame:
         return self.cases[self.cases.side != ""]
+
+    @cached_property
+    def patients(self) -> NDArray[np.intp]:
+        """A number for each used case's patient. Those who share an image count as one."""
+        return np.asarray(pd.factorize(self.used.unit)[0])
+
+    @cached_property
+    def classes(self) -> pd.DataFrame:
+        return self.contents.kind.strata(self.used.target)
+
+    @cached_property
+    def images(self) -> tuple[pd.DataFrame, NDArray[Any]]:
+        """What was measured in each used case's image, and its thumbnail."""
+        arrays, thumbnails = self.contents.readings.of(self.used.source)
+        return arrays.set_axis(self.used.index), thumbnails
 
 
 @dataclass(frozen=True)
@@ -32,19 +52,34 @@ class Finding:
     id: str
     kind: str
     severity: Severity
+    size: int  # the rows concerned
+    effect: float | None  # from 0 to 1, where a count does not say how strong it is
+    message: str
+    action: str
     columns: list[str]
     files: list[str]
-    message: str
 
 
 def finding(
     kind: str,
     severity: Severity,
     about: Iterable[str],
+    size: int,
     message: str,
+    action: str,
     columns: Iterable[str | None] = (),
     files: Iterable[str] = (),
+    effect: float | None = None,
 ) -> Finding:
     """`about` says what the finding concerns, without counts, so that its id is stable."""
-    id_ = f"{kind}-{sha256_json(list(about))[:10]}"
-    return Finding(id_, kind, severity, [c for c in columns if c], sorted(files), message)
+    return Finding(
+        id=f"{kind}-{sha256_json(list(about))[:10]}",
+        kind=kind,
+        severity=severity,
+        size=int(size),
+        effect=None if effect is None else round(float(effect), 3),
+        message=message,
+        action=action,
+        columns=list(filter(None, columns)),
+        files=list(filter(None, files)),
+    )

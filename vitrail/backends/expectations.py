@@ -1,5 +1,6 @@
 """Run suites with Great Expectations, and keep only counts and row numbers of its results."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +10,25 @@ from great_expectations.data_context.types.base import ProgressBarsConfig
 from great_expectations.exceptions import ExpectationNotFoundError, GreatExpectationsError
 from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 from great_expectations.expectations.registry import list_registered_expectation_implementations
+from pandas.api.types import is_string_dtype
 
+from vitrail.data.groups import numbers
 from vitrail.data.tables import find_column
 from vitrail.errors import InputError
 from vitrail.files import Json
 from vitrail.problem.suites import Expectation, Suite
-from vitrail.text import did_you_mean, some
+from vitrail.text import did_you_mean, fold, some
 
 _RESULT_FORMAT = {"result_format": "SUMMARY", "partial_unexpected_count": 5}
 
 
-def run_suites(suites: dict[Path, Suite], table: pd.DataFrame) -> list[Json]:
-    """One result for each expectation. Rows are named by the table's index."""
+def run_suites(
+    suites: dict[Path, Suite], table: pd.DataFrame, may_lack: Callable[[str], bool]
+) -> list[Json]:
+    """One result for each expectation. Rows are named by the table's index.
+
+    `success` is None for one that was skipped, since its column is one that the table `may_lack`.
+    """
     context = gx.get_context(mode="ephemeral")
     context.variables.progress_bars = ProgressBarsConfig(globally=False)
     asset = context.data_sources.add_pandas("vitrail").add_dataframe_asset("cases")
@@ -33,17 +41,21 @@ def run_suites(suites: dict[Path, Suite], table: pd.DataFrame) -> list[Json]:
     results = []
     for path, entry, check in checks:
         column = getattr(check, "column", None)
-        if column is not None and column not in table:
-            found = f"there is no column `{column}`.{did_you_mean(column, table.columns)}"
+        absent = column is not None and column not in table
+        if skipped := absent and may_lack(str(column)):
+            found = ""
+        elif absent:
+            found = f"there is no column `{column}`.{did_you_mean(str(column), table.columns)}"
         else:
-            found = _fault(batch.validate(check, result_format=_RESULT_FORMAT))
+            outcome = batch.validate(check, result_format=_RESULT_FORMAT)
+            found = _fault(outcome, table.get(column))
         terms = ", ".join(f"{key}: {value}" for key, value in entry.kwargs.items())
         expected = entry.description or f"{entry.type} ({terms})."
         results.append(
             {
                 "suite": path.name,
                 "column": column,
-                "success": not found,
+                "success": None if skipped else not found,
                 "message": f"Expected: {expected} Found: {found}" if found else expected,
             }
         )
@@ -55,6 +67,12 @@ def _build(where: str, entry: Expectation, table: pd.DataFrame) -> Any:
     kwargs = dict(entry.kwargs)
     if isinstance(name := kwargs.get("column"), str) and name not in table:
         kwargs["column"] = find_column(table, name) or name
+    cells, values = table.get(str(kwargs.get("column"))), kwargs.get("value_set")
+    if cells is not None and isinstance(values, list) and is_string_dtype(cells.dropna()):
+        spelt: dict[str, list[str]] = {}
+        for cell in cells.dropna().unique():  # `MALE` meets a suite that says `male`
+            spelt.setdefault(fold(cell), []).append(cell)
+        kwargs["value_set"] = [s for v in values for s in spelt.get(fold(str(v)), [str(v)])]
     try:
         return ExpectationConfiguration(type=entry.type, kwargs=kwargs).to_domain_obj()
     except ExpectationNotFoundError:
@@ -68,7 +86,7 @@ def _build(where: str, entry: Expectation, table: pd.DataFrame) -> Any:
         raise InputError(f"{where}: correct the kwargs of {entry.type}: {detail}") from None
 
 
-def _fault(outcome: Any) -> str:
+def _fault(outcome: Any, cells: pd.Series | None) -> str:
     if outcome.success:
         return ""
     result = outcome.result
@@ -78,4 +96,8 @@ def _fault(outcome: Any) -> str:
         return f"{count:,} of {result['element_count']:,} rows do not meet this{where}."
     if "observed_value" in result:
         return f"{str(result['observed_value'])[:200]}."
+    if cells is not None and is_string_dtype(known := cells.dropna()):
+        text = known.index[numbers(str(cells.name), known).isna()].tolist()
+        if 0 < len(text) < len(known):
+            return f"text where a number should be, in row {some(text)}."
     return "it could not run. Check that its columns exist and hold the type that it compares."

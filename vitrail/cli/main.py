@@ -44,19 +44,36 @@ def _parser() -> argparse.ArgumentParser:
         sub.set_defaults(module=module)
         return sub
 
-    def decision(name: str, text: str) -> argparse.ArgumentParser:
-        sub = command(name, "release", text)
+    def check(name: str, text: str) -> argparse.ArgumentParser:
+        sub = command(name, "data", text)
+        sub.add_argument(
+            "--input", type=Path, metavar="MANIFEST", help="check this delivery, and change nothing"
+        )
+        sub.add_argument("--report", type=Path, metavar="DIR", help="for the report on --input")
+        return sub
+
+    def decision(name: str, text: str, module: str = "release") -> argparse.ArgumentParser:
+        sub = command(name, module, text)
         sub.add_argument("--by", required=True, metavar="NAME", help="who decides")
         sub.add_argument("--reason", required=True, metavar="TEXT", help="why")
         return sub
 
     sub = command("init", "project", "make a project; existing files are kept")
     sub.add_argument("folder", nargs="?", default=".", type=Path, metavar="DIR")
+    sub.add_argument(
+        "--manifest", type=Path, metavar="FILE|FOLDER", help="propose params.yaml for this export"
+    )
     sub = command("run", "run", "run a pipeline of pipelines.yaml")
     sub.add_argument("pipeline", nargs="?", default="roadmap", metavar="PIPELINE")
     command("status", "project", "say what is stale and why, and which model is champion")
-    command("validate", "data", "run the suites in expectations/")
-    command("audit", "data", "look for leaks, duplicates and thin groups")
+    sub = command("inspect", "inspect", "show what is read from an image or a series folder")
+    sub.add_argument("file", type=Path, metavar="FILE")
+    sub.add_argument("--save", type=Path, metavar="X.npy", help="write the array")
+    check("validate", "run the suites in expectations/").add_argument(
+        "--suggest", action="store_true", help="draft a suite from this data, which you trust"
+    )
+    check("audit", "look for leaks, copies, shortcuts, thin groups and bad images")
+    decision("accept", "accept a finding or an alert", "data").add_argument("id", metavar="ID")
     command("evaluate", "release", "show the candidate's test metrics by subgroup")
     command("gate", "release", "judge the candidate; never promotes")
     decision("approve", "make a version champion").add_argument("version", type=int, metavar="N")

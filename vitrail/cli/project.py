@@ -5,20 +5,52 @@ from argparse import Namespace
 
 from vitrail.cli.reply import Reply
 from vitrail.project.layout import Project
-from vitrail.project.setup import create_project, require_state
+from vitrail.project.setup import create_project, require_state, write_params
 from vitrail.release.ledger import read_ledger
 
 
 def init(args: Namespace) -> Reply:
+    if args.manifest:
+        return _init_from(args)
     project, added = create_project(args.folder)
     require_state(project)
     lines = [f"Project ready in {project.root}. Added: {', '.join(added) or 'nothing'}."]
     if "params.yaml" in added:
         lines.append("Edit params.yaml to point at your data. Left alone, it uses synthetic data.")
-    lines.append("Back up .vitrail/: it holds the pseudonym key and the ledger, and is not in git.")
+    return Reply({"project": str(project.root), "added": added}, lines + _next(args, "run"))
+
+
+def _next(args: Namespace, command: str) -> list[str]:
     where = "" if str(args.folder) == "." else f" -C {shlex.quote(str(args.folder))}"
-    lines.append(f"Next: vitrail{where} run")
-    return Reply({"project": str(project.root), "added": added}, lines)
+    return [
+        "Back up .vitrail/: it holds the pseudonym key and the ledger, and is not in git.",
+        f"Next: vitrail{where} {command}",
+    ]
+
+
+def _init_from(args: Namespace) -> Reply:
+    from vitrail.data.digests import Cache
+    from vitrail.data.proposal import propose
+
+    project = Project(args.folder.resolve())
+    proposal = propose(args.manifest.expanduser().resolve(), Cache(project.cache, writable=False))
+    project, added = create_project(args.folder)
+    require_state(project)
+    path = write_params(project, proposal.yaml())
+    guesses = [
+        {"key": f"data.{key}", "value": value, "reason": proposal.reasons[key]}
+        for key, value in proposal.data.items()
+    ]
+    needed = [guess["key"] for guess in guesses if guess["value"] is None]
+    lines = [f"Proposed {path}, for {proposal.kind}. Check each guess:"]
+    lines += [f"  {g['key']}: {g['value'] or '?'}\n    {g['reason']}" for g in guesses]
+    lines += proposal.notes
+    if path != project.params:
+        lines.append("params.yaml has settings of yours, and is kept. Copy over what you want.")
+    if needed:
+        lines.append(f"Fill in {' and '.join(map(str, needed))} first.")
+    data = {"project": str(project.root), "added": added, "params": str(path), "guesses": guesses}
+    return Reply(data | {"needed": needed, "notes": proposal.notes}, lines + _next(args, "audit"))
 
 
 def status(args: Namespace) -> Reply:

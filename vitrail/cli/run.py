@@ -15,7 +15,7 @@ from vitrail.problem.pipelines import LAST_STEP, load_pipeline
 from vitrail.project.layout import Project
 from vitrail.release.ledger import Ledger, read_ledger
 from vitrail.steps import runner
-from vitrail.steps.prepare import check_result
+from vitrail.steps.checks import current_audit
 from vitrail.steps.release import Outcome, settled_outcome
 from vitrail.steps.staleness import staleness
 from vitrail.text import counted
@@ -92,8 +92,8 @@ def _run_flow(project: Project, until: Any) -> Outcome | None:
 def _summary(project: Project, until: str, outcome: Outcome | None) -> Reply:
     if until == "define":
         return Reply({}, ["params.yaml is valid."])
-    audit = check_result(project, "audit")
-    severities = Counter(finding["severity"] for finding in audit["findings"])
+    audit = current_audit(project)
+    severities = Counter(f["severity"] for f in audit["findings"] if not f["accepted"])
     about_data = (
         f"Data: {audit['used']:,} of {counted(audit['cases'], 'case')} in use, "
         f"{counted(severities['warn'], 'warning')}: {audit['report']}"

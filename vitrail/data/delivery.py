@@ -1,13 +1,21 @@
-"""Images from outside the project: one file, a folder, or a manifest."""
+"""Data from outside the project: one file, a folder, or a manifest."""
 
 import logging
-import os
 from pathlib import Path
 
 import pandas as pd
 
-from vitrail.data import decode, tables
-from vitrail.data.manifest import Manifest, read_manifest, source_paths
+from vitrail.data import tables
+from vitrail.data.listing import list_files
+from vitrail.data.manifest import (
+    Manifest,
+    locate_images,
+    no_images,
+    present,
+    read_folder,
+    read_rows,
+    source_paths,
+)
 from vitrail.errors import InputError
 from vitrail.problem.config import Data
 from vitrail.text import counted, some
@@ -16,14 +24,44 @@ log = logging.getLogger(__name__)
 
 
 def is_manifest(path: Path) -> bool:
-    return not path.is_dir() and path.suffix.lower() in tables.SUFFIXES
+    name = path.name.lower()
+    return not path.is_dir() and name.endswith(tables.SUFFIXES) and not name.endswith(".nii.gz")
 
 
 def open_manifest(path: Path, data: Data, project_root: Path) -> Manifest:
     """Images are looked for beside the manifest, and failing that where the project's own lie."""
-    roots = list(dict.fromkeys([path.parent, source_paths(data, project_root)[1]]))
-    manifest = read_manifest(path, data, roots)
-    if manifest.root != path.parent:
+    if data.image is None:
+        raise InputError(f"{path}: params.yaml has no data.image to find its images by. Add it.")
+    table, roots = read_rows(path, data), _roots(path, data, project_root)
+    for root in roots:
+        if any(present(manifest := locate_images(table, data.image, root))):
+            return _announced(manifest, path)
+    raise no_images(manifest, data, roots)
+
+
+def open_delivery(path: Path, data: Data, project_root: Path) -> Manifest:
+    """An export laid out like the project's own. Its table may have come without the images."""
+    if data.manifest is None:
+        return read_folder(path, data.image)
+    table = read_rows(path, data)
+    for root in _roots(path, data, project_root):
+        manifest = locate_images(table, data.image, root)
+        # A new table may well list a few images that the project has already.
+        if sum(present(manifest)) > (0 if root.is_relative_to(path.parent) else len(table) / 2):
+            return _announced(manifest, path)
+    return locate_images(table, None, path.parent)
+
+
+def _roots(path: Path, data: Data, project_root: Path) -> list[Path]:
+    own_manifest, own = source_paths(data, project_root)
+    roots = [path.parent, own]
+    if own.is_relative_to(own_manifest.parent):  # as with `root: export/images`
+        roots.insert(0, path.parent / own.relative_to(own_manifest.parent))
+    return list(dict.fromkeys(roots))
+
+
+def _announced(manifest: Manifest, path: Path) -> Manifest:
+    if not manifest.root.is_relative_to(path.parent):
         log.info("No image lies beside %s. Using those in %s.", path, manifest.root)
     return manifest
 
@@ -32,36 +70,11 @@ def open_files(path: Path) -> Manifest:
     """A manifest without columns, for one file or for every image under a folder."""
     if not path.exists():
         raise InputError(f"{path}: expected an image, a folder or a manifest, found nothing there.")
-    root, names = (path, _images_under(path)) if path.is_dir() else (path.parent, [path.name])
-    return Manifest(pd.DataFrame(index=range(len(names))), pd.Series(names, dtype=str), root)
-
-
-def _images_under(folder: Path) -> list[str]:
-    def refuse(error: OSError) -> None:
-        raise InputError(f"{error.filename}: cannot be listed ({error.strerror}).")
-
-    images: list[str] = []
-    others: list[str] = []
-    visited = set()
-    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        if (real := Path(parent).resolve()) in visited:
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        for path in (Path(parent, name) for name in names if not name.startswith(".")):
-            (images if _is_image(path) else others).append(path.relative_to(folder).as_posix())
-    if not images:
-        raise InputError(f"{folder}: expected PNG, JPEG, TIFF or DICOM files, found none.")
+    root, (names, others) = (
+        (path, list_files(path)) if path.is_dir() else (path.parent, ([path.name], []))
+    )
+    if not names:
+        raise InputError(f"{path}: expected image files, found none.")
     if others:
         log.info("Passed over %s of other types: %s.", counted(len(others), "file"), some(others))
-    return sorted(images)
-
-
-def _is_image(path: Path) -> bool:
-    if path.suffix.lower() in decode.SUFFIXES:
-        return True
-    if path.name.upper() == "DICOMDIR" or not path.is_file():
-        return False
-    with path.open("rb") as file:  # DICOM files often have no extension
-        return decode.is_dicom(file.read(132))
+    return Manifest(pd.DataFrame(index=range(len(names))), pd.Series(names, dtype=str), root)

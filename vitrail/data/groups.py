@@ -9,35 +9,36 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from vitrail.data.names import is_age, is_date
+from vitrail.data.tables import find_column
+from vitrail.problem.config import Data
 from vitrail.stats.evaluation import UNKNOWN
 from vitrail.text import BLANKS, fold, usual_spellings
 
 AGE_EDGES = [18.0, 40.0, 60.0, 80.0]
 MAX_AGE = 120
+# Up to this many distinct numbers are codes, not measurements. Sites have more codes than people.
+_ATTRIBUTE_CODES, _ACQUISITION_CODES = 10, 50
+
+Bands = dict[str, list[float] | None]
 
 _NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d+)?(?:e[+-]?\d+)?")
 _AGE = re.compile(r"(\d+(?:[.,]\d+)?) ?(y|yrs?|years?|m|months?|w|weeks?|d|days?)?")
 # De-identified exports cap ages, as in `90+`. A lower one, such as `65+`, is a band and no age.
 _CAPPED_AGE = re.compile(r"[>≥]=? ?([89]\d)|([89]\d) ?\+")
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE = (
+    r"^(?:(?:19|20)\d\d[-/.]\d\d?[-/.]\d\d?(?:$|[ T])|\d\d?[-/]\d\d?[-/]\d\d(?:\d\d)?(?:$| )"
+    rf"|\d\d?\.\d\d?\.(?:19|20)\d\d|{_MONTH}\.? \d\d?,? \d{{4}}|\d\d?[ -]{_MONTH}[ -]\d\d)"
+)
+_YEAR = r"(?<!\d)((?:19|20)\d\d)"
 _PER_YEAR = {"y": 1, "m": 12, "w": 52.18, "d": 365.25}
-
-
-def is_age(column: str) -> bool:
-    """Whether a column's name says that it is an age in years."""
-    words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column).lower()))
-    return "age" in words and not words & {
-        "days",
-        "weeks",
-        "months",
-        "gestational",
-        "group",
-        "band",
-    }
 
 
 def blank(cells: pd.Series, missing: Sequence[str]) -> pd.Series:
     blanks = BLANKS | set(map(fold, missing))
-    return cells.isin([cell for cell in cells.unique() if fold(cell) in blanks])
+    short = cells[cells.str.len() <= max(map(len, blanks)) + 3]  # folding a column of ids is slow
+    return cells.isin([cell for cell in short.unique().tolist() if fold(cell) in blanks])
 
 
 def numbers(column: str, cells: pd.Series) -> pd.Series:
@@ -57,12 +58,19 @@ def _number(cell: str) -> float:
     return float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else math.nan
 
 
+def holds_dates(column: str, known: pd.Series) -> bool:
+    """Eight digits could be any code, so they are a date only under a date's name."""
+    pattern = _DATE + (r"|^(?:19|20)\d{6}" if is_date(column) else "")
+    return bool(known.drop_duplicates()[:1000].str.contains(pattern, case=False).mean() > 0.3)
+
+
 def plan_bands(
     column: str, cells: pd.Series, missing: Sequence[str], most_codes: int
 ) -> list[float] | None:
     """Band edges for a numeric column; None for categories, which may be a few numeric codes."""
-    values = numbers(column, cells[~blank(cells, missing)])
-    if not values.notna().mean() > 0.5:
+    known = cells[~blank(cells, missing)]
+    values = numbers(column, known)
+    if not values.notna().mean() > 0.5 or holds_dates(column, known):
         return None
     if is_age(column):
         return AGE_EDGES
@@ -75,7 +83,9 @@ def to_groups(
     column: str, cells: pd.Series, missing: Sequence[str], edges: Sequence[float] | None
 ) -> pd.Series:
     """Each row's group. Blanks, and in a banded column anything implausible, are `unknown`."""
-    if edges is None:
+    if edges is None and holds_dates(column, cells[~blank(cells, missing)]):
+        named = cells.str.extract(_YEAR)[0]  # a day could identify someone
+    elif edges is None:
         named = cells.map(usual_spellings(cells.tolist()))
     else:
         values = numbers(column, cells)
@@ -84,6 +94,18 @@ def to_groups(
         names = band_names(edges)
         named = values.map({v: names[bisect_right(edges, v)] for v in values.dropna().unique()})
     return named.astype(object).mask(blank(cells, missing)).fillna(UNKNOWN).astype(str)
+
+
+def group_cells(cells: pd.DataFrame, data: Data) -> tuple[pd.DataFrame, Bands]:
+    """The groups in each attribute and acquisition column that `cells` has, and their bands."""
+    groups, bands = pd.DataFrame(index=cells.index), {}
+    for column in data.group_columns:
+        if (found := find_column(cells, column)) is not None:
+            codes = _ATTRIBUTE_CODES if column in data.attributes else _ACQUISITION_CODES
+            own = cells[found]
+            bands[column] = data.bands.get(column) or plan_bands(column, own, data.missing, codes)
+            groups[column] = to_groups(column, own, data.missing, bands[column])
+    return groups, bands
 
 
 def band_names(edges: Sequence[float]) -> list[str]:

@@ -1,4 +1,4 @@
-"""A decoded image, and what is measured in it."""
+"""A decoded image."""
 
 import hashlib
 from dataclasses import dataclass, field, replace
@@ -9,7 +9,6 @@ import PIL.Image
 from numpy.typing import NDArray
 
 FULL_CT_WINDOW = (-1000.0, 1000.0)
-MEASURES = ("brightness", "contrast", "sharpness")
 
 
 @dataclass(frozen=True)
@@ -66,12 +65,6 @@ class Image:
             return ""
         axes = np.reshape(self.affine, (4, 4))[:3]
         return ("sagittal", "coronal", "axial")[np.abs(np.cross(axes[:, 1], axes[:, 2])).argmax()]
-
-    def measure(self) -> dict[str, float]:
-        values = self.intensities()
-        grey = values @ np.full(values.shape[-1], 1 / values.shape[-1], dtype=np.float32)
-        steps = sum(np.abs(np.diff(grey, axis=axis)).sum() for axis in (0, 1)) / grey.size
-        return dict(zip(MEASURES, map(float, (grey.mean(), grey.std(), steps)), strict=True))
 
 
 def resize(pixels: NDArray[Any], rows: int, columns: int) -> NDArray[Any]:

@@ -1,25 +1,27 @@
-"""Fill the store from an inventory, decoding only files that it does not hold yet."""
+"""From an inventory to de-identified cases, and into the store."""
 
-import hashlib
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from vitrail.data.decode import Unreadable, decode, read_source
-from vitrail.data.groups import plan_bands, to_groups
+from vitrail.data.groups import group_cells
+from vitrail.data.identifiers import DIRECT, identifying
 from vitrail.data.image import DecodeRecipe
 from vitrail.data.inventory import Inventory
-from vitrail.data.parallel import map_files
-from vitrail.data.store import Decoded, StoreWriter, group_column
-from vitrail.errors import InputError, VitrailError
+from vitrail.data.readings import method_of, take_readings
+from vitrail.data.split import linked
+from vitrail.data.store import Contents, Readings, StoreWriter, data_version, group_column, reusable
+from vitrail.errors import InputError
 from vitrail.kinds.base import Kind
 from vitrail.problem.config import Data
-from vitrail.text import loose_id
+from vitrail.text import column_key, loose_id
 
 MAX_GROUPS = 100  # per attribute
-# Up to this many distinct numbers are codes, not measurements. Sites have more codes than people.
-_ATTRIBUTE_CODES, _ACQUISITION_CODES = 10, 50
+NOT_FOUND, UNREADABLE = "file not found", "unreadable file"
+
+Pseudonyms = Callable[[str, pd.Series], pd.Series]
 
 
 def ingest(
@@ -27,43 +29,86 @@ def ingest(
     data: Data,
     kind: type[Kind],
     root: Path,
-    pseudonyms: Callable[[str, pd.Series], pd.Series],
+    pseudonyms: Pseudonyms,
     folder: Path,
 ) -> None:
-    rows = inventory.rows
-    fitted = kind.fit(rows.target[rows.target != ""], data.target_rules)
-    cases = rows[["target", "source", "supplied_side"]].assign(
-        case=pseudonyms("case", inventory.case_ids()),
-        patient=pseudonyms("patient", rows.patient),
-        namesakes=pseudonyms("namesakes", rows.patient.map(loose_id)),
+    targets = inventory.rows.target
+    fitted = kind.fit(targets[targets != ""], data.target_rules)
+    recipe, writer = DecodeRecipe(data.max_side), StoreWriter(folder)
+
+    def read() -> Readings:
+        known = reusable(folder, method_of(recipe))
+        return take_readings(paths_of(inventory, root), recipe, known, writer)
+
+    writer.finish(gather(inventory, data, fitted, pseudonyms, read), recipe)
+
+
+def paths_of(inventory: Inventory, root: Path) -> dict[str, Path]:
+    rows = inventory.rows[inventory.rows.source != ""]
+    return {s: root / i for s, i in zip(rows.source.tolist(), rows.image.tolist(), strict=True)}
+
+
+def gather(
+    inventory: Inventory,
+    data: Data,
+    kind: Kind,
+    pseudonyms: Pseudonyms,
+    read: Callable[[], Readings],
+) -> Contents:
+    """`read` is called only once the table is known to be usable, since it takes long."""
+    rows, (groups, bands) = inventory.rows, group_cells(inventory.cells, data)
+    _check_groups(inventory, groups, data)
+    readings = read()
+    arrays = readings.arrays.reindex(rows.source).set_axis(rows.index)
+    cases = pd.DataFrame(
+        {
+            "pixels": arrays.pixels.fillna(""),
+            "source": rows.source,
+            "target": rows.target,
+            "supplied_side": rows.supplied_side,
+            "problem": _problems(arrays) if inventory.has_images else "",
+            **groups.rename(columns=group_column),
+            "case": pseudonyms("case", inventory.case_ids()),
+            "patient": pseudonyms("patient", rows.patient),
+            "namesakes": pseudonyms(
+                "namesakes", rows.patient.map({id_: loose_id(id_) for id_ in rows.patient.unique()})
+            ),
+        },
+        dtype=str,
     )
-    bands = {}
-    for column in data.group_columns:
-        cells, is_attribute = inventory.column(column), column in data.attributes
-        codes = _ATTRIBUTE_CODES if is_attribute else _ACQUISITION_CODES
-        bands[column] = data.bands.get(column) or plan_bands(column, cells, data.missing, codes)
-        groups = cases[group_column(column)] = to_groups(column, cells, data.missing, bands[column])
-        if is_attribute and groups.nunique() > MAX_GROUPS:
+    # That two images are both plain black says nothing about whose they are.
+    alike = cases.pixels.where(arrays.contrast > 1e-6, cases.case)
+    cases["copies"] = linked(alike, readings.pairs["first"], readings.pairs["second"])
+    # Ordered by content, so that neither the manifest's order nor the key affects a result.
+    cases = cases.sort_values(list(cases.columns), ignore_index=True)
+    return Contents(cases, kind, data.attributes, bands, readings, data_version(cases))
+
+
+def _problems(arrays: pd.DataFrame) -> pd.Series:
+    axes = arrays["shape"].map(len, na_action="ignore")
+    volumes = (axes == 4).sum() > (axes == 3).sum()
+    reasons = {
+        NOT_FOUND: arrays.problem.isna(),
+        UNREADABLE: arrays.pixels == "",
+        "a single image among volumes": (axes == 3) & volumes,
+        "several frames among single images": (axes == 4) & ~volumes,
+    }
+    return pd.Series(np.select(list(reasons.values()), list(reasons), ""), index=arrays.index)
+
+
+def _check_groups(inventory: Inventory, groups: pd.DataFrame, data: Data) -> None:
+    """Group names go into the store and the reports as they are."""
+    ids = {column_key(name) for name in (data.patient_column, data.case, "dicom:PatientID") if name}
+    for column, names in groups.items():
+        key = f"data.{'attributes' if column in data.attributes else 'acquisition'}"
+        sort = identifying(column, inventory.column(column))
+        if column_key(column) in ids or sort in DIRECT:
             raise InputError(
-                f"params.yaml: data.attributes: expected at most {MAX_GROUPS} groups in "
-                f"`{column}`, found {groups.nunique():,}. Name a coarser column."
+                f"params.yaml: {key}: expected columns that identify nobody, found `{column}`, "
+                f"which seems to hold {sort or 'ids'}. Remove it, or name a coarser column."
             )
-
-    paths = dict(zip(rows.source.tolist(), rows.image.tolist(), strict=True))
-    recipe = DecodeRecipe(data.max_side)
-    writer = StoreWriter(folder, recipe, set(paths) - {""})
-    for decoded in map_files(
-        "decoding", lambda s: _read(root / paths[s], s, recipe), writer.needed
-    ):
-        writer.add(decoded)
-    writer.finish(cases, fitted, data.attributes, bands)
-
-
-def _read(path: Path, source: str, recipe: DecodeRecipe) -> Decoded:
-    try:
-        content = read_source(path)
-        if hashlib.sha256(content).hexdigest() != source:
-            raise VitrailError(f"{path} changed while it was being read. Run again.")
-        return Decoded.of(source, decode(content, recipe))
-    except Unreadable as error:
-        return Decoded.failed(source, str(error))
+        if column in data.attributes and names.nunique() > MAX_GROUPS:
+            raise InputError(
+                f"params.yaml: {key}: expected at most {MAX_GROUPS} groups in `{column}`, found "
+                f"{names.nunique():,}. Name a coarser column."
+            )

@@ -1,47 +1,55 @@
-"""The scan's result: each row of the manifest, with its roles and its file's digest."""
+"""The scan's result: each row of the export, with its roles and its file's digest."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
-from vitrail.data.digests import digest_files
-from vitrail.data.manifest import Manifest, named_columns, read_manifest, source_paths
+from vitrail.data.consent import allowed, consent_rule
+from vitrail.data.digests import Cache, digest_sources
+from vitrail.data.groups import group_cells
+from vitrail.data.manifest import Manifest, is_header, named_columns
 from vitrail.data.tables import find_column
 from vitrail.errors import InputError
-from vitrail.files import json_bytes, read_record
+from vitrail.files import Json, json_bytes, read_record
 from vitrail.kinds.base import Kind
 from vitrail.problem.config import Data
-from vitrail.text import fold
+from vitrail.text import fold, quoted
 
 FORMAT = 1
+NO_CONSENT, EXCLUDED = "no consent for this use", "data.exclude"
+_NO_HEADER = r"(?i)\.(?:png|jpe?g|tiff?|bmp|nii|gz)$"
 _SIDES = {"": "", "train": "train", "training": "train", "test": "test", "testing": "test"}
 _SIDES |= dict.fromkeys(("validation", "valid", "val"), "validation")
 
 
 @dataclass(frozen=True)
 class Inventory:
-    """Both tables hold patient data, and are indexed by the manifest's row numbers."""
+    """Both tables hold patient data, and have the manifest's index."""
 
     rows: pd.DataFrame  # case, patient, label, target, image, source, supplied_side
     cells: pd.DataFrame  # the manifest's own columns
-    excluded: int  # rows that data.exclude left out
+    dropped: dict[str, Json]  # by reason: `rows`, `columns`, and `groups` with their counts
     unmatched: list[str]  # values in the config that no row has
+    unlisted: list[str]  # images of a folder that data.image does not match
+
+    @property
+    def has_images(self) -> bool:
+        return bool((self.rows.image != "").any())
 
     def column(self, name: str) -> pd.Series:
         return self.cells[find_column(self.cells, name)]
 
     def case_ids(self) -> pd.Series:
         """Unique even where a steward's suites let a case be listed twice."""
-        repeat = self.rows.groupby("case").cumcount()
-        return self.rows.case.where(repeat == 0, self.rows.case + "\n" + repeat.astype(str))
+        return _numbered(self.rows.case)
 
     def files(self) -> dict[str, bytes]:
-        summary = {"format": FORMAT, "excluded": self.excluded, "unmatched": self.unmatched}
+        summary = {name: getattr(self, name) for name in ("dropped", "unmatched", "unlisted")}
         return {
             "rows.parquet": self.rows.to_parquet(),
             "cells.parquet": self.cells.to_parquet(),
-            "inventory.json": json_bytes(summary),
+            "inventory.json": json_bytes({"format": FORMAT, **summary}),
         }
 
     @classmethod
@@ -51,15 +59,38 @@ class Inventory:
         return cls(rows, cells, **summary)
 
 
-def take_inventory(data: Data, kind: type[Kind], project_root: Path, cache: Path) -> Inventory:
-    path, root = source_paths(data, project_root)
-    whole = read_manifest(path, data, [root])
-    whole.require(named_columns(data))
-    manifest = whole.without(data.exclude)
-    if manifest.table.empty:
-        raise InputError(f"{path}: data.exclude in params.yaml leaves no row. Narrow it.")
+def take_inventory(whole: Manifest, data: Data, kind: type[Kind], cache: Cache) -> Inventory:
+    named, source = named_columns(data), whole.table.attrs["source"]
+    # Consent comes first, so that no file is opened without it.
+    whole = whole.with_headers(data.consent or {}, cache)
+    from_headers = set(filter(is_header, named)) if any(whole.images) else set()
+    whole.require({name: key for name, key in named.items() if name not in from_headers})
+    rule = consent_rule(whole.table, data.consent)
+    consenting = whole.select(allowed(whole.table, rule)).with_headers(named, cache)
+    if not len(consenting.table):
+        raise InputError(
+            f"{source}: no row has consent in {quoted(rule)}. List the values that allow this use "
+            "under data.consent in params.yaml."
+        )
+    manifest = consenting.without(data.exclude)
+    if not len(manifest.table):
+        raise InputError(f"{source}: data.exclude in params.yaml leaves no row. Narrow it.")
+    dropped = {
+        reason: _count_dropped(before.table, after.table, list(columns), data)
+        for reason, before, after, columns in (
+            (NO_CONSENT, whole, consenting, rule),
+            (EXCLUDED, consenting, manifest, data.exclude),
+        )
+        if len(after.table) < len(before.table)
+    }
+
     case, patient = manifest.column(data.case), manifest.column(data.patient_column)
-    case = manifest.images if case is None else case
+    if (patient is None or patient.is_unique) and not manifest.images.str.contains(
+        _NO_HEADER
+    ).all():
+        manifest = manifest.with_headers(["dicom:PatientID"], cache)  # for the audit to check that
+    cells = manifest.table.loc[:, ~manifest.table.columns.duplicated()]
+    case = _own_ids(manifest.images, cells) if case is None else case
     label = manifest.column(data.label)
     rows = pd.DataFrame(
         {
@@ -68,25 +99,50 @@ def take_inventory(data: Data, kind: type[Kind], project_root: Path, cache: Path
             "label": label,
             "target": kind.read_targets(label, data.target_rules),
             "image": manifest.images,
-            "source": digest_files(root, manifest.images.tolist(), cache),
-            "supplied_side": _supplied_sides(path, manifest.column(data.split)),
+            "source": digest_sources(manifest.root, manifest.images.tolist(), cache),
+            "supplied_side": _supplied_sides(source, manifest.column(data.split)),
         },
         dtype=str,
     )
-    cells = manifest.table.loc[:, ~manifest.table.columns.duplicated()]
     rows.attrs, cells.attrs = {}, {}  # they hold the manifest's path, which may move
-    return Inventory(rows, cells, len(whole.table) - len(rows), _unmatched(whole, data))
+    return Inventory(rows, cells, dropped, _unmatched(consenting, data), list(whole.unlisted))
 
 
-def _supplied_sides(path: Path, cells: pd.Series | None) -> pd.Series | str:
+def _numbered(ids: pd.Series) -> pd.Series:
+    repeat = ids.groupby(ids).cumcount()
+    return ids.where(repeat == 0, ids + "\n" + repeat.astype(str))
+
+
+def _own_ids(images: pd.Series, cells: pd.DataFrame) -> pd.Series:
+    """A row is known by its image or, lacking one, by its content."""
+    bare = cells[images == ""]
+    content = pd.util.hash_pandas_object(bare, index=False).astype(str)
+    return images.mask(images == "", _numbered(content)) if len(bare) else images
+
+
+def _count_dropped(before: pd.DataFrame, after: pd.DataFrame, by: list[str], data: Data) -> Json:
+    groups = group_cells(before, data)[0].drop(after.index).filter(data.attributes)
+    return {
+        "rows": len(before) - len(after),
+        "columns": by,
+        "groups": {name: groups[name].value_counts().sort_index().to_dict() for name in groups},
+    }
+
+
+def read_sides(cells: pd.Series) -> pd.Series:
+    """Each cell as a side of the split: "" for a blank, and NaN for any other text."""
+    return cells.map({cell: _SIDES.get(fold(cell)) for cell in cells.unique()})
+
+
+def _supplied_sides(source: str, cells: pd.Series | None) -> pd.Series | str:
     if cells is None:
         return ""
-    sides = cells.map({cell: _SIDES.get(fold(cell)) for cell in cells.unique()})
+    sides = read_sides(cells)
     if sides.isna().any():
         row = sides.isna().idxmax()
         raise InputError(
-            f"{path}: row {row}, column `{cells.name}`: expected train, validation or test, found "
-            f"`{cells[row]}`. Correct it, or remove data.split and let vitrail split."
+            f"{source}: row {row}, column `{cells.name}`: expected train, validation or test, "
+            f"found `{cells[row]}`. Correct it, or remove data.split and let vitrail split."
         )
     return sides
 

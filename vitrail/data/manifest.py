@@ -1,23 +1,32 @@
-"""Give the columns of a manifest the roles that params.yaml names."""
+"""An export as rows: from a table or from a folder, with the columns that params.yaml names."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
 
-from vitrail.data.tables import find_column, no_such_column, read_table
+from vitrail.data.decode import dicom_keyword
+from vitrail.data.digests import Cache, read_headers
+from vitrail.data.listing import list_files
+from vitrail.data.tables import Incomplete, find_column, no_such_column, read_table
 from vitrail.data.templates import PathTemplate
 from vitrail.errors import InputError
 from vitrail.problem.config import Data
-from vitrail.text import fold
+from vitrail.text import fold, some
+
+DICOM = "dicom:"
 
 
 @dataclass(frozen=True)
 class Manifest:
-    table: pd.DataFrame  # the user's columns, and those captured from paths
-    images: pd.Series  # each row's path from `root`
+    """Indexed by the table's row numbers or, for a folder, by path."""
+
+    table: pd.DataFrame  # the user's columns, and those from paths and headers
+    images: pd.Series  # each row's path from `root`; all blank if there are no images
     root: Path
+    unlisted: Sequence[str] = ()  # images of a folder that data.image does not match
 
     def column(self, name: str | None) -> pd.Series | None:
         found = find_column(self.table, name) if name else None
@@ -25,9 +34,11 @@ class Manifest:
 
     def require(self, named: dict[str, str]) -> None:
         """Check that each column, given with the key that names it, exists."""
-        absent = [name for name in named if self.column(name) is None]
-        if absent:
-            raise InputError("\n".join(no_such_column(self.table, n, named[n]) for n in absent))
+        if absent := [name for name in named if self.column(name) is None]:
+            raise Incomplete({n: no_such_column(self.table, n, named[n]) for n in absent})
+
+    def select(self, rows: pd.Series | pd.Index) -> "Manifest":
+        return replace(self, table=self.table.loc[rows], images=self.images.loc[rows])
 
     def without(self, exclude: dict[str, list[str]]) -> "Manifest":
         kept = pd.Series(True, index=self.table.index)
@@ -35,7 +46,21 @@ class Manifest:
             if (cells := self.column(name)) is not None:
                 unwanted = set(map(fold, values))
                 kept &= ~cells.isin([cell for cell in cells.unique() if fold(cell) in unwanted])
-        return Manifest(self.table[kept], self.images[kept], self.root)
+        return self.select(kept)
+
+    def with_headers(self, names: Iterable[str], cache: Cache) -> "Manifest":
+        """Add those of `names` that are `dicom:` columns."""
+        wanted = [name for name in names if is_header(name) and self.column(name) is None]
+        keywords = sorted({dicom_keyword(name.partition(":")[2].strip()) for name in wanted})
+        if not keywords or not any(self.images):
+            return self
+        fields = read_headers(self.root, self.images.tolist(), keywords, cache)
+        added = fields.add_prefix(DICOM).set_axis(self.table.index)
+        return replace(self, table=self.table.assign(**added))
+
+
+def is_header(column: str) -> bool:
+    return fold(column).startswith(DICOM)
 
 
 def named_columns(data: Data) -> dict[str, str]:
@@ -47,35 +72,75 @@ def named_columns(data: Data) -> dict[str, str]:
         "split": [data.split],
         "attributes": data.attributes,
         "acquisition": data.acquisition,
+        "inputs": data.inputs,
+        "text": [data.text],
         "exclude": list(data.exclude),
+        "consent": list(data.consent or {}),
     }
     return {name: f"data.{key}" for key, names in roles.items() for name in names if name}
 
 
 def source_paths(data: Data, project_root: Path) -> tuple[Path, Path]:
-    """The project's own manifest, and the folder where its image paths start."""
-    manifest = project_root / Path(data.manifest).expanduser()
-    return manifest, project_root / Path(data.root).expanduser() if data.root else manifest.parent
+    """The project's own manifest, or else its folder, and where its image paths start."""
+    source = project_root / Path(data.manifest or str(data.root)).expanduser()
+    return source, project_root / Path(data.root).expanduser() if data.root else source.parent
 
 
-def read_manifest(path: Path, data: Data, roots: list[Path]) -> Manifest:
-    """Read the manifest at `path`, whose images lie under the first of `roots` that has any."""
-    template = PathTemplate(data.image)
-    table = read_table(path, [*template.names, *named_columns(data)])
-    tried = []
-    for root in roots:
-        images, captured = template.locate(table, root)
-        if any((root / image).is_file() for image in images):
-            paths = pd.Series(images, index=table.index, dtype=str)
-            return Manifest(table.assign(**captured), paths, root)
-        tried.append(str(root / images[0]))
-    unknown = [no_such_column(table, name, "data.image") for name in captured]
-    raise InputError(
-        "\n".join(
-            [
-                f"{path}: row {table.index[0]}: expected an image at {' or '.join(tried)}, found "
-                "none there or for any other row. Check data.image and data.root in params.yaml.",
-                *unknown,
-            ]
-        )
+def own_manifest(data: Data, project_root: Path) -> Manifest:
+    source, root = source_paths(data, project_root)
+    if data.manifest is None:
+        return read_folder(root, data.image)
+    manifest = locate_images(read_rows(source, data), data.image, root)
+    if data.image and not any(present(manifest)):
+        raise no_images(manifest, data, [root])
+    return manifest
+
+
+def read_rows(path: Path, data: Data) -> pd.DataFrame:
+    placeholders = PathTemplate(data.image).names if data.image else []
+    return read_table(path, [*placeholders, *named_columns(data)])
+
+
+def locate_images(table: pd.DataFrame, template: str | None, root: Path) -> Manifest:
+    images, captured = PathTemplate(template).locate(table, root) if template else ("", {})
+    return Manifest(table.assign(**captured), pd.Series(images, index=table.index, dtype=str), root)
+
+
+def present(manifest: Manifest) -> Iterable[bool]:
+    # Unlike Path.exists, this does not raise on a cell that is too long for a path.
+    exists = os.path.exists
+    return (bool(image) and exists(manifest.root / image) for image in manifest.images.tolist())
+
+
+def no_images(manifest: Manifest, data: Data, roots: list[Path]) -> InputError:
+    table = manifest.table
+    captured = [n for n in PathTemplate(str(data.image)).names if n in table and not any(table[n])]
+    own = table.drop(columns=captured)
+    tried = " or ".join(str(root / manifest.images.iloc[0]) for root in roots)
+    first = (
+        f"{table.attrs['source']}: row {table.index[0]}: expected an image at {tried}, found none "
+        "there or for any other row. Check data.image and data.root in params.yaml."
     )
+    return InputError("\n".join([first, *(no_such_column(own, n, "data.image") for n in captured)]))
+
+
+def read_folder(root: Path, template: str | None) -> Manifest:
+    """Without a template, every image is a row, with the columns `folder` and `file`."""
+    if not root.is_dir():
+        raise InputError(f"{root}: expected a folder of images, found none. Check the path.")
+    files, _ = list_files(root)
+    if not files:
+        raise Incomplete({None: f"{root}: expected image files, found none. Check the path."})
+    unlisted: list[str] = []
+    if template is None:
+        names = [f"/{file}".split("/")[-2:] for file in files]
+        table = pd.DataFrame(names, index=files, columns=["folder", "file"], dtype=str)
+    else:
+        table, unlisted = PathTemplate(template).rows_of(files)
+    if len(unlisted) == len(files):
+        raise InputError(
+            f"{root}: expected images at `{template}`, found only such as {some(files, 2)}. "
+            "Correct data.image in params.yaml, or let `vitrail init --manifest` propose it."
+        )
+    table.attrs["source"] = str(root)
+    return Manifest(table, table.index.to_series().astype(str), root, unlisted)

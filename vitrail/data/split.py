@@ -23,25 +23,24 @@ Recorded = Mapping[str, str]
 def split_cases(cases: pd.DataFrame, kind: Kind, config: Split, recorded: Recorded) -> pd.DataFrame:
     """For each case: `side`, or why it is `excluded`; its `unit`; any `earlier` side it left.
 
-    A unit is a patient, or several who share an image or all but share an id. A split that the
-    manifest supplies is taken as it is, leaks included, for the audit to judge.
+    A unit is a patient, or several who share an image or a near-copy, or whose ids are all but
+    equal. A supplied split is taken as it is, leaks included, for the audit to judge.
     """
     supplied = bool((cases.supplied_side != "").any())
     reasons = {
-        "file not found": cases.source == "",
-        "unreadable file": cases.pixels == "",
         "no label": cases.target == "",
         "no patient": cases.patient == "",
         "no side in the supplied split": supplied & (cases.supplied_side == ""),
     }
     excluded = pd.Series(np.select(list(reasons.values()), list(reasons), ""), dtype=str)
+    excluded = excluded.mask(cases.problem != "", cases.problem)
     usable = cases[excluded == ""]
-    if usable.empty:
-        raise InputError("No case has an image, a label and a patient. Run `vitrail validate`.")
     # A copy without a label is not used, but it still shows that two ids are one person.
-    usable = usable.assign(unit=_units(cases[(cases.pixels != "") & (cases.patient != "")]))
+    named = cases[cases.patient != ""]
+    units = pd.factorize(linked(named.namesakes, named.namesakes, named.copies))[0]
+    usable = usable.assign(unit=pd.Series(units, index=named.index))
     shares = [1 - config.validation - config.test, config.validation, config.test]
-    if not supplied:
+    if not supplied and len(usable):
         sides = _assign(usable, kind, shares, config.seed, recorded)
     else:
         sides = usable.supplied_side.copy()
@@ -50,42 +49,60 @@ def split_cases(cases: pd.DataFrame, kind: Kind, config: Split, recorded: Record
             kept = {key: side for key, side in recorded.items() if side != "test"}
             sides[training.index] = _assign(training, kind, [*shares[:2], 0], config.seed, kept)
     excluded[sides.index[sides == ""]] = BRIDGE
-    if empty := [side for side in SIDES if side not in set(sides)]:
-        raise InputError(
-            f"Expected patients on every side of the split, found none for {' or '.join(empty)} "
-            f"among {usable.patient.nunique()}. Check data.patient and data.split, or add patients."
-        )
     earlier = pd.Series("", index=sides.index, dtype=str)
     for key in ("pixels", "patient"):
-        before = usable[key].map(recorded).astype(object)
-        earlier = earlier.mask(before.notna() & (before != sides) & (sides != ""), before)
+        before = _look_up(usable[key], recorded)
+        stayed = (before == sides).groupby(usable[key]).transform("any")
+        earlier = earlier.mask(before.notna() & ~stayed & (sides != ""), before)
     table = pd.DataFrame({"case": cases.case, "side": sides, "earlier": earlier}).fillna("")
     return table.astype(str).assign(
         excluded=excluded, unit=usable.unit.reindex(cases.index, fill_value=-1)
     )
 
 
-def _units(cases: pd.DataFrame) -> pd.Series:
+def require_every_side(table: pd.DataFrame) -> None:
+    units = table.unit[table.side != ""].nunique()
+    if not units:
+        raise InputError("No case has an image, a label and a patient. Run `vitrail validate`.")
+    if empty := [side for side in SIDES if not (table.side == side).any()]:
+        raise InputError(
+            f"Expected patients on every side of the split, found none for {' or '.join(empty)} "
+            f"among {units} (those who share an image count as one). Check data.patient and "
+            "data.split, or add patients."
+        )
+
+
+def linked(names: pd.Series, first: pd.Series, second: pd.Series) -> pd.Series:
+    """For each of `names`, the least name that the links from `first` to `second` lead to."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    person, image = pd.factorize(cases.namesakes)[0], pd.factorize(cases.pixels)[0] + len(cases)
-    links = coo_array((np.ones(len(cases)), (person, image)), shape=(2 * len(cases),) * 2)
-    units = pd.factorize(connected_components(links, directed=False)[1][person])[0]
-    return pd.Series(units, index=cases.index)
+    codes, distinct = pd.factorize(pd.concat([names, first, second]), sort=True)
+    own, *ends = np.split(codes, [len(names), len(names) + len(first)])
+    links = coo_array((np.ones(len(first)), ends), shape=(len(distinct),) * 2)
+    component = connected_components(links, directed=False)[1]
+    least = np.unique(component, return_index=True)[1]
+    return pd.Series(distinct[least[component[own]]], index=names.index)
+
+
+def _look_up(keys: pd.Series, recorded: Recorded) -> pd.Series:
+    return pd.Series(map(recorded.get, keys.tolist()), index=keys.index, dtype=str)
 
 
 def _assign(
     cases: pd.DataFrame, kind: Kind, shares: list[float], seed: int, recorded: Recorded
 ) -> pd.Series:
-    rank = {key: SIDES.index(side) for key, side in recorded.items()}
-    of_patient, of_image = (cases[key].map(rank).astype(float) for key in ("patient", "pixels"))
+    rank = {side: place for place, side in enumerate(SIDES)}
+    of_patient, of_image = (
+        _look_up(cases[key], recorded).map(rank).astype(float) for key in ("patient", "pixels")
+    )
+    of_image = of_image.groupby(cases.copies).transform("min")
     # A new patient follows their own known images, then anyone known who shares an image.
     side = of_patient.fillna(of_image.groupby(cases.patient).transform("min"))
     side = side.fillna(side.groupby(cases.unit).transform("min"))
     unit_sides = _deal(cases, side, kind.strata(cases.target), shares, seed)
     side = side.fillna(cases.unit.map(unit_sides))
-    image_side = of_image.fillna(side.groupby(cases.pixels).transform("min"))
+    image_side = of_image.fillna(side.groupby(cases.copies).transform("min"))
     return side.map(dict(enumerate(SIDES))).where(side == image_side, "")
 
 
@@ -99,7 +116,8 @@ def _deal(
     rarest = np.where(has, totals, np.inf).argmin(axis=1)
     sides = np.array(known.groupby(cases.unit).min())
     # Drawn from pixels, not ids: every copy of a data set gets the same split for the same seed.
-    first_images = cases.pixels.groupby(cases.unit).first().tolist()
+    drawn_from = cases.pixels.mask(cases.pixels == "", cases.patient)
+    first_images = drawn_from.groupby(cases.unit).first().tolist()
     lots = [hashlib.sha256(f"{seed}:{digest}".encode()).hexdigest() for digest in first_images]
     dealt = np.array([has[sides == side].sum(axis=0) for side in range(len(SIDES))])
     wanted = np.divide(shares, sum(shares))
@@ -112,18 +130,25 @@ def _deal(
 
 
 def spanning(cases: pd.DataFrame, key: str) -> pd.DataFrame:
-    """The cases whose `key`, `patient` or `pixels`, is on more than one side."""
+    """The cases whose `key`, such as `patient` or `copies`, is on more than one side."""
     used = cases[cases.side != ""]
     return used[used.groupby(key).side.transform("nunique") > 1]
 
 
 def sides_to_record(cases: pd.DataFrame) -> dict[str, str]:
     """Nothing from a leaky split: it will be blocked, and must stay open to correction."""
-    keys = ("patient", "pixels")
-    if (cases.earlier != "").any() or any(len(spanning(cases, key)) for key in keys):
-        return {}
-    used = cases[cases.side != ""]
-    return {k: s for key in keys for k, s in zip(used[key], used.side, strict=True)}
+    leaky = any(len(spanning(cases, key)) for key in ("patient", "copies"))
+    return {} if leaky or (cases.earlier != "").any() else sides_in_use(cases)
+
+
+def sides_in_use(cases: pd.DataFrame) -> dict[str, str]:
+    """The side of each patient and image. Of several, the one nearest to training."""
+    found: dict[str, str] = {}
+    for side in reversed(SIDES):
+        own = cases[cases.side == side]
+        images = own.pixels[own.copies != own.case]  # a blank one is nobody's
+        found |= dict.fromkeys([*own.patient.tolist(), *images.tolist()], side)
+    return found
 
 
 def save_split(table: pd.DataFrame, folder: Path) -> None:

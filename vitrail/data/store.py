@@ -1,12 +1,15 @@
-"""The decode-once store: immutable content-named shards, and two Parquet indexes.
+"""The decode-once store: immutable content-named shards, and Parquet indexes.
 
-`arrays.parquet` has one row per source file, and `cases.parquet` one per row of the manifest.
-The store holds no id, path or exact age, and does not depend on any model.
+`arrays.parquet` has one row per source, `pairs.parquet` one per pair of near-duplicates, and
+`cases.parquet` one per row of the manifest. The store holds no id, path or exact age, and does not
+depend on any model.
 """
 
 import hashlib
+import json
+import os
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,7 +18,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from vitrail.data.image import MEASURES, DecodeRecipe, Image
+from vitrail.data.image import DecodeRecipe, Image
 from vitrail.files import Json, read_record, sha256_file, sha256_json, write_bytes, write_record
 from vitrail.kinds import restore_kind
 from vitrail.kinds.base import Kind
@@ -24,10 +27,7 @@ FORMAT = 1
 SHARD_BYTES = 128 << 20
 THUMBNAIL = np.dtype([("grey", "u1", (64, 64)), ("colour", "u1", (16, 16, 3))])
 _ALIGNMENT = 8
-_ARRAY_COLUMNS = [
-    *("source", "recipe", "problem", "pixels", "shard", "offset", "shape", "dtype", "units"),
-    *("native_shape", "spacing_mm", "modality", "synthetic", *MEASURES),
-]
+_DETAILS = [field.name for field in fields(Image) if field.name != "pixels"]
 
 
 def group_column(name: str) -> str:
@@ -35,23 +35,51 @@ def group_column(name: str) -> str:
     return f"group:{name}"
 
 
+def describe(image: Image) -> Json:
+    """An image's columns in `arrays.parquet`."""
+    details = {name: getattr(image, name) for name in _DETAILS}
+    layout = {"shape": image.pixels.shape, "dtype": image.pixels.dtype.str}
+    return details | layout | {"header": json.dumps(image.header), "pixels": image.digest()}
+
+
 @dataclass(frozen=True)
-class Decoded:
-    """One source file: its image with what was measured in it, or why it has none."""
+class Readings:
+    """All that is known of some sources, short of their pixels."""
 
-    source: str
-    image: Image | None
-    facts: Json
+    arrays: pd.DataFrame  # by source; `problem` says why one could not be read
+    thumbnails: NDArray[Any]  # one for each row of `arrays`
+    pairs: pd.DataFrame  # `first` and `second` are digests of pixels
 
-    @classmethod
-    def of(cls, source: str, image: Image) -> "Decoded":
-        facts = {name: value for name, value in vars(image).items() if name != "pixels"}
-        layout = {"shape": image.pixels.shape, "dtype": image.pixels.dtype.str}
-        return cls(source, image, facts | layout | image.measure() | {"pixels": image.digest()})
+    def of(self, sources: Iterable[str]) -> tuple[pd.DataFrame, NDArray[Any]]:
+        places = self.arrays.index.get_indexer(list(sources))
+        return self.arrays.iloc[places], self.thumbnails[places]
 
-    @classmethod
-    def failed(cls, source: str, problem: str) -> "Decoded":
-        return cls(source, None, {"problem": problem})
+
+@dataclass(frozen=True)
+class Contents:
+    """A data set as the checks see it. It may be a store's, or a delivery's in memory."""
+
+    # case, patient, namesakes, target, source, pixels, copies, problem, supplied_side, the groups
+    cases: pd.DataFrame
+    kind: Kind
+    attributes: list[str]
+    bands: dict[str, list[float] | None]  # for every group column
+    readings: Readings
+    data_version: str
+
+    @property
+    def synthetic(self) -> bool:
+        return bool(self.readings.arrays.synthetic.reindex(self.cases.source).any())
+
+
+def data_version(cases: pd.DataFrame) -> str:
+    """A hash over each patient's cases, so that no order and no key affects it."""
+    content = cases.drop(columns=["case", "patient", "namesakes", "copies"])
+    rows = zip(*(content[name].tolist() for name in content), strict=True)
+    by_patient: dict[str, list[Any]] = {}
+    for patient, row in zip(cases.patient.tolist(), rows, strict=True):
+        by_patient.setdefault(patient, []).append(row)
+    return sha256_json([list(content), sorted(map(sorted, by_patient.values()))])
 
 
 class Store:
@@ -62,103 +90,103 @@ class Store:
         self.kind: Kind = restore_kind(record["kind"])
         self.data_version: str = record["data_version"]
         self.attributes: list[str] = record["attributes"]
-        self.bands: dict[str, list[float] | None] = record["bands"]  # for every group column
+        self.bands: dict[str, list[float] | None] = record["bands"]
         self.synthetic: bool = record["synthetic"]
         self._shards: dict[str, NDArray[np.uint8]] = {}
 
     @cached_property
     def arrays(self) -> pd.DataFrame:
-        return pd.read_parquet(self.folder / "arrays.parquet").set_index("source")
+        return pd.read_parquet(self.folder / "arrays.parquet")
 
     @cached_property
     def cases(self) -> pd.DataFrame:
-        """case, patient, namesakes, target, source, pixels, supplied_side, and the groups."""
         return pd.read_parquet(self.folder / "cases.parquet")
 
+    def contents(self) -> Contents:
+        readings, version = _readings(self.folder, self.arrays), self.data_version
+        return Contents(self.cases, self.kind, self.attributes, self.bands, readings, version)
+
     def images(self, sources: Iterable[str]) -> Iterator[Image]:
-        for row in self.arrays.loc[list(sources)].itertuples():
-            if row.shard not in self._shards:
-                self._shards[row.shard] = np.memmap(_shard_path(self.folder, row.shard), mode="r")
-            yield Image(
-                pixels=np.ndarray(row.shape, row.dtype, self._shards[row.shard], row.offset),
-                units=row.units,
-                native_shape=tuple(row.native_shape.tolist()),
-                spacing_mm=None if row.spacing_mm is None else tuple(row.spacing_mm.tolist()),
-                modality=row.modality,
-                synthetic=row.synthetic,
-            )
+        for row in self.arrays.loc[list(sources)].to_dict("records"):
+            if (shard := row["shard"]) not in self._shards:
+                self._shards[shard] = np.memmap(_shard_path(self.folder, shard), mode="r")
+            pixels: Any = np.ndarray(row["shape"], row["dtype"], self._shards[shard], row["offset"])
+            details = {name: _plain(row[name]) for name in _DETAILS}
+            yield Image(pixels, **details | {"header": json.loads(row["header"])})
+
+
+def _plain(value: Any) -> Any:
+    """Parquet gives back a tuple as an array, with NaN for None."""
+    if isinstance(value, np.ndarray):
+        return tuple(None if item != item else item for item in value.tolist())
+    return value
+
+
+def _readings(folder: Path, arrays: pd.DataFrame) -> Readings:
+    thumbnails = np.zeros(len(arrays), THUMBNAIL)
+    size, offsets = THUMBNAIL.itemsize, arrays.offset.tolist()
+    for shard, places in arrays.groupby("shard").indices.items():
+        if shard:
+            # Read, not mapped: a map would keep the pixels around each thumbnail in memory.
+            with _shard_path(folder, shard).open("rb") as file:
+                read = [os.pread(file.fileno(), size, offsets[at] - size) for at in places]
+            thumbnails[places] = np.frombuffer(b"".join(read), THUMBNAIL)
+    return Readings(arrays, thumbnails, pd.read_parquet(folder / "pairs.parquet"))
+
+
+def reusable(folder: Path, method: str) -> Readings | None:
+    """What a store holds that was read by `method`, and lies in a shard that is intact."""
+    if (folder / "store.json").exists():
+        read_record(folder / "store.json", FORMAT)  # never overwrite a newer format
+    try:
+        old = pd.read_parquet(folder / "arrays.parquet", filters=[("method", "==", method)])
+        paths = {name: _shard_path(folder, name) for name in old.shard.unique()}
+        intact = [name for name, p in paths.items() if p.is_file() and sha256_file(p) == name]
+        return _readings(folder, old[old.shard.isin(intact)])
+    except (OSError, ValueError):
+        return None
 
 
 class StoreWriter:
-    """Brings a store up to date, keeping every array that is still right."""
+    """Adds images to a store, and then replaces its indexes."""
 
-    def __init__(self, folder: Path, recipe: DecodeRecipe, sources: set[str]) -> None:
-        self.folder, self.recipe = folder, recipe
-        self._recipe_digest = sha256_json(asdict(recipe))[:16]
-        if (folder / "store.json").exists():
-            read_record(folder / "store.json", FORMAT)  # never overwrite a newer format
-        self._rows = self._reusable(sources)
-        self.needed = sorted(sources - {row["source"] for row in self._rows})
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self._buffer = bytearray()
         self._buffered: list[Json] = []
 
-    def _reusable(self, sources: set[str]) -> list[Json]:
-        try:
-            old = pd.read_parquet(self.folder / "arrays.parquet")
-        except (OSError, ValueError):
-            return []
-        old = old[old.source.isin(sources) & (old.recipe == self._recipe_digest)]
-        paths = {name: _shard_path(self.folder, name) for name in old.shard.unique()}
-        intact = [name for name, p in paths.items() if p.is_file() and sha256_file(p) == name]
-        return list(old[old.shard.isin(intact)].to_dict("records"))
+    def add(self, image: Image, thumbnail: NDArray[Any], row: Json) -> None:
+        """Enters in `row` where the image lies, by the time of the next `flush`."""
+        self._buffer += thumbnail.tobytes()
+        row["offset"] = len(self._buffer)
+        self._buffer += image.pixels.tobytes()
+        self._buffer += bytes(-len(self._buffer) % _ALIGNMENT)
+        self._buffered.append(row)
+        if len(self._buffer) >= SHARD_BYTES:
+            self.flush()
 
-    def add(self, decoded: Decoded) -> None:
-        row: dict[str, Any] = dict.fromkeys(_ARRAY_COLUMNS)
-        row |= {"problem": "", "pixels": "", "shard": "", "offset": 0, "synthetic": False}
-        row |= decoded.facts | {"source": decoded.source, "recipe": self._recipe_digest}
-        self._rows.append(row)
-        if decoded.image is not None:
-            row["offset"] = len(self._buffer)
-            self._buffer += decoded.image.pixels.tobytes()
-            self._buffer += bytes(-len(self._buffer) % _ALIGNMENT)
-            self._buffered.append(row)
-            if len(self._buffer) >= SHARD_BYTES:
-                self._seal()
-
-    def _seal(self) -> None:
-        name = hashlib.sha256(self._buffer).hexdigest()
-        write_bytes(_shard_path(self.folder, name), bytes(self._buffer))
-        for row in self._buffered:
-            row["shard"] = name
+    def flush(self) -> None:
+        if self._buffered:
+            name = hashlib.sha256(self._buffer).hexdigest()
+            write_bytes(_shard_path(self.folder, name), self._buffer)
+            for row in self._buffered:
+                row["shard"] = name
         self._buffer, self._buffered = bytearray(), []
 
-    def finish(
-        self,
-        cases: pd.DataFrame,
-        kind: Kind,
-        attributes: list[str],
-        bands: dict[str, list[float] | None],
-    ) -> None:
-        if self._buffered:
-            self._seal()
-        arrays = pd.DataFrame(self._rows, columns=_ARRAY_COLUMNS)
-        arrays = arrays.sort_values("source", ignore_index=True)
-        pixels = cases.source.map(arrays.set_index("source").pixels).fillna("").astype(str)
-        # Ordered by content, so that neither the manifest's order nor the key affects a result.
-        keyed = ["case", "patient", "namesakes"]
-        content = ["pixels", "source", *cases.columns.drop([*keyed, "source"])]
-        cases = cases.assign(pixels=pixels).sort_values([*content, "case"], ignore_index=True)
-        identity = cases[content].assign(patient=pd.factorize(cases.patient)[0])
+    def finish(self, contents: Contents, recipe: DecodeRecipe) -> None:
+        arrays = contents.readings.arrays
         record = {
-            "recipe": asdict(self.recipe),
-            "kind": kind.record(),
-            "data_version": sha256_json(identity.to_dict("list")),
-            "attributes": attributes,
-            "bands": bands,
-            "synthetic": bool(arrays.synthetic.any()),
+            "recipe": asdict(recipe),
+            "kind": contents.kind.record(),
+            "data_version": contents.data_version,
+            "attributes": contents.attributes,
+            "bands": contents.bands,
+            "synthetic": contents.synthetic,
         }
-        write_bytes(self.folder / "arrays.parquet", arrays.to_parquet())
-        write_bytes(self.folder / "cases.parquet", cases.to_parquet())
+        # Pairs come first: an image in `arrays` is taken to have been searched for copies.
+        tables = {"pairs": contents.readings.pairs, "arrays": arrays, "cases": contents.cases}
+        for name, table in tables.items():
+            write_bytes(self.folder / f"{name}.parquet", table.to_parquet())
         write_record(self.folder / "store.json", FORMAT, record)
         live = {_shard_path(self.folder, name) for name in arrays.shard.unique()}
         for path in set((self.folder / "shards").glob("*")) - live:

@@ -1,17 +1,28 @@
 """The table that expectation suites run on: the manifest, and what was measured in its images."""
 
+import json
+
 import pandas as pd
 
 from vitrail.data.groups import blank, numbers
-from vitrail.data.image import MEASURES
 from vitrail.data.inventory import Inventory
-from vitrail.data.store import Store
+from vitrail.data.manifest import DICOM, is_header
+from vitrail.data.measures import MEASURES
 from vitrail.data.tables import find_column
 from vitrail.problem.config import Data
-from vitrail.text import usual_spellings
+from vitrail.text import fold, usual_spellings
+
+_SIZES = ("slices", "rows", "columns")
+IMAGE_COLUMNS = [
+    f"image_{name}" for name in ("readable", *_SIZES, "channels", "spacing", "modality", *MEASURES)
+]
 
 
-def suite_table(inventory: Inventory, store: Store, data: Data) -> pd.DataFrame:
+def needs_images(column: str) -> bool:
+    return fold(column) in IMAGE_COLUMNS or is_header(column)
+
+
+def suite_table(inventory: Inventory, arrays: pd.DataFrame, data: Data) -> pd.DataFrame:
     """Blanks are null, columns of numbers are numeric, and ids stay exact text."""
     cells, rows = inventory.cells, inventory.rows
     ids = {find_column(cells, name) for name in (data.patient_column, data.case) if name}
@@ -21,21 +32,44 @@ def suite_table(inventory: Inventory, store: Store, data: Data) -> pd.DataFrame:
         if name in ids:
             return column.mask(column == "")
         empty = blank(column, data.missing)
-        values = numbers(name, column).mask(empty)
-        if values[~empty].notna().all():
-            return values
-        return (column.map(usual_spellings(column)) if name in categories else column).mask(empty)
+        if numbers(name, column[~empty][:100]).notna().all():  # spares parsing a column of text
+            values = numbers(name, column).mask(empty)
+            if values[~empty].notna().all():
+                return values
+        if name in categories:
+            column = column.map(usual_spellings(column.tolist()))
+        return column.mask(empty)
 
-    table = {name: typed(name, column) for name, column in cells.items()}
+    arrays = arrays.reindex(rows.source).set_axis(rows.index)
+    text = {**(header_fields(arrays) if inventory.has_images else {}), **cells}
+    table = {name: typed(name, column) for name, column in text.items()}
     table |= {role: rows[role].mask(rows[role] == "") for role in ("case", "patient")}
     table["label"] = table[find_column(cells, data.label)]
-    arrays = store.arrays.reindex(rows.source).set_axis(rows.index)
-    table |= {
-        "image_readable": arrays.problem == "",
-        "image_rows": arrays.native_shape.map(lambda shape: shape[0], na_action="ignore"),
-        "image_columns": arrays.native_shape.map(lambda shape: shape[1], na_action="ignore"),
-        "image_channels": arrays["shape"].map(lambda shape: shape[-1], na_action="ignore"),
-        "image_modality": arrays.modality.mask(arrays.modality == ""),
-        **{f"image_{name}": arrays[name] for name in MEASURES},
-    }
+    if inventory.has_images:
+        table |= _measured(arrays)
+        if is_header(data.patient):  # a damaged file is counted as that, and not twice
+            table["patient"] = table["patient"].fillna(rows.case[~table["image_readable"]])
     return pd.DataFrame(table)
+
+
+def header_fields(arrays: pd.DataFrame) -> pd.DataFrame:
+    """The fields that the store keeps, as `dicom:` columns."""
+    codes, distinct = pd.factorize(arrays.header.fillna("{}"))
+    fields = pd.DataFrame(map(json.loads, distinct), index=range(len(distinct)), dtype=str)
+    return fields.fillna("").iloc[codes].add_prefix(DICOM).set_axis(arrays.index)
+
+
+def _measured(arrays: pd.DataFrame) -> dict[str, pd.Series]:
+    def item(column: str, place: int) -> pd.Series:
+        found = arrays[column].map(lambda v: (1, *v)[place], na_action="ignore")
+        return found.astype(float)
+
+    measured = {
+        "readable": arrays.problem == "",
+        **{name: item("native_shape", place) for place, name in enumerate(_SIZES, start=-3)},
+        "channels": item("shape", -1),
+        "spacing": item("spacing_mm", -1) * item("shape", -2) / item("native_shape", -1),
+        "modality": arrays.modality.mask(arrays.modality == ""),
+        **arrays[list(MEASURES)],
+    }
+    return {f"image_{name}": values for name, values in measured.items()}

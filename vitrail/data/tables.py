@@ -4,21 +4,33 @@ import csv
 import gzip
 import io
 import re
+import zipfile
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 from statistics import mode
 
 import pandas as pd
+import pyarrow.parquet
 from charset_normalizer import from_bytes
 
 from vitrail.errors import InputError
 from vitrail.text import column_key, did_you_mean, some
 
-MAX_BYTES = 1 << 30
+MAX_BYTES = 1 << 30  # once unpacked
+MAX_ROWS = 5_000_000
+MAX_CELLS = 100_000_000
 HEADER_WITHIN_ROWS = 50
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".parquet", *_WORKBOOKS)
+
+
+class Incomplete(InputError):
+    """A table lacks rows or columns. `faults` has a message for each column, or for None."""
+
+    def __init__(self, faults: dict[str | None, str]) -> None:
+        super().__init__("\n".join(faults.values()))
+        self.faults = faults
 
 
 def find_column(table: pd.DataFrame, name: str) -> str | None:
@@ -72,21 +84,37 @@ def _read_rows(path: Path, wanted: set[str]) -> list[list[str]]:
     suffix = path.suffix.lower()
     with (gzip.open if suffix == ".gz" else open)(path, "rb") as file:
         content = file.read(MAX_BYTES + 1)
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{path}: larger than the limit of 1 GiB. Drop the columns not in use.")
+    _check_size(path, size=len(content))
     if suffix == ".parquet":
+        about = pyarrow.parquet.read_metadata(io.BytesIO(content))
+        size = sum(about.row_group(n).total_byte_size for n in range(about.num_row_groups))
+        _check_size(path, size, about.num_rows, about.num_rows * about.num_columns)
         table = pd.read_parquet(io.BytesIO(content), dtype_backend="numpy_nullable")
         table = table.reset_index(drop=table.index.names == [None])
         return [list(map(str, table.columns)), *_as_text(table)]
     if suffix in _WORKBOOKS:
+        if zipfile.is_zipfile(packed := io.BytesIO(content)):
+            _check_size(path, sum(part.file_size for part in zipfile.ZipFile(packed).infolist()))
         sheets = pd.read_excel(
             io.BytesIO(content), None, header=None, dtype=object, na_filter=False, engine="calamine"
         )
         return _choose_sheet(path, {name: _as_text(s) for name, s in sheets.items()}, wanted)
+    lines, cells = (max(map(content.count, marks)) for marks in (b"\n\r", b",;\t|"))
+    _check_size(path, rows=lines - 1, cells=cells)
     decoded = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
     if decoded is None:
         raise InputError(f"{path}: expected text, found other bytes. Save it as CSV in UTF-8.")
     return _parse_delimited(path, str(decoded), wanted)
+
+
+def _check_size(path: Path, size: int = 0, rows: int = 0, cells: int = 0) -> None:
+    limits = {"bytes": (size, MAX_BYTES), "rows": (rows, MAX_ROWS), "cells": (cells, MAX_CELLS)}
+    for unit, (found, limit) in limits.items():
+        if found > limit:
+            raise InputError(
+                f"{path}: larger than the limit of {limit:,} {unit}. Drop the rows and columns "
+                "that are not in use."
+            )
 
 
 def _as_text(table: pd.DataFrame) -> list[list[str]]:
@@ -135,14 +163,22 @@ def _under_header(path: Path, rows: list[list[str]], wanted: set[str]) -> pd.Dat
         return sum(bool(cell.strip()) for cell in row)
 
     top = rows[:HEADER_WITHIN_ROWS]
-    at = max(range(len(top)), key=lambda i: (_hits(top[i], wanted), filled(top[i]), -i), default=0)
+    fullest, usual = max(map(filled, top), default=0), mode([len(r) for r in top if r] or [0])
+
+    def likeness(place: int) -> tuple[int, bool, int]:
+        # Unlike a title, a header is as wide as the table. An index column may lack a name.
+        row = top[place]
+        named = filled(row) >= max(2, min(fullest - 1, 0.8 * fullest))
+        return _hits(row, wanted), named and (len(row) >= usual or filled(row) == fullest), -place
+
+    at = max(range(len(top)), key=likeness, default=0)
     header = [name.strip() for name in rows[at]] if rows else []
     # A cell too many or too few shifts the others. Only unnamed cells at the end may vary.
     least = max((place + 1 for place, name in enumerate(header) if name), default=0)
-    most = max(len(header), mode([len(row) for row in rows[at:] if filled(row)] or [0]))
+    most = max(len(header), mode([len(row) for row in rows[at:] if any(row)] or [0]))
     body = {}
     for number, row in enumerate(rows[at + 1 :], start=at + 2):
-        cells = [cell.strip() for cell in row]
+        cells = list(map(str.strip, row))
         if any(cells[len(header) :]) or (any(cells) and not least <= len(cells) <= most):
             raise InputError(
                 f"{path}: row {number}: expected {len(header)} cells as in the header (row "
@@ -150,8 +186,8 @@ def _under_header(path: Path, rows: list[list[str]], wanted: set[str]) -> pd.Dat
                 "separator for each empty cell, and remove totals and notes."
             )
         if any(cells) and cells != header:  # joined exports repeat the header
-            body[number] = (cells + [""] * len(header))[: len(header)]
+            body[number] = tuple(cells + [""] * len(header))[: len(header)]
     if not body:
-        raise InputError(f"{path}: expected a header and one row per image, found no rows.")
+        raise Incomplete({None: f"{path}: expected a header and a row per image, found no rows."})
     table = pd.DataFrame(list(body.values()), index=list(body), columns=header, dtype=str)
     return table.loc[:, table.columns != ""]

@@ -92,5 +92,9 @@ class Kind(ABC):
         """Pair results with the truth. They may come from any model that is `comparable`."""
 
     @abstractmethod
+    def expected_variance(self, metric: str, level: float, support: pd.DataFrame) -> float:
+        """Of `metric` near `level`, given the test patients with and without each stratum."""
+
+    @abstractmethod
     def comparable(self, other: Kind) -> bool:
         """Whether a model fitted as `other` answers the same question."""

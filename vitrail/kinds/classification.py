@@ -68,6 +68,13 @@ class Classification(LabelKind):
     def predictions(self, probabilities: Floats) -> list[str]:
         return [self.classes[index] for index in probabilities.argmax(axis=1)]
 
+    def expected_variance(self, metric: str, level: float, support: pd.DataFrame) -> float:
+        if len(self.classes) == 2:  # one is the other's mirror, so averaging gains nothing
+            support = support[support.index == (self.positive or self.classes[1])]
+        elif metric == "balanced_accuracy":
+            metric = "sensitivity"
+        return super().expected_variance(metric, level, support)
+
     def scored(self, results: pd.DataFrame, targets: pd.Series) -> ScoredLabels:
         if self.positive is not None:
             return self.score_classes([self.positive], results, targets)

@@ -13,9 +13,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from vitrail.errors import InputError
-from vitrail.files import write_bytes
+from vitrail.files import write_csv
 from vitrail.kinds.base import Kind, TargetRules
 from vitrail.stats.binary import Flags, Floats, ranking_metrics, rate
+from vitrail.stats.power import auroc_variance, prior_variance, share_variance
 from vitrail.text import BLANKS, fold, some, usual_spellings
 
 if TYPE_CHECKING:
@@ -121,10 +122,20 @@ class LabelKind(Kind):
     def write_predictions(self, inputs: Sequence[str], results: pd.DataFrame, out: Path) -> None:
         table = results.assign(prediction=["|".join(self.members(p)) for p in results.prediction])
         table.insert(0, "input", inputs)
-        for column in ("input", "prediction"):
-            # A spreadsheet would run these as formulas. A plain negative number is safe.
-            table[column] = table[column].str.replace(r"^(?!-\d+$)([=+@\t\r-])", r"'\1", regex=True)
-        write_bytes(out, table.to_csv(index=False).encode())
+        write_csv(out, table)
+
+    def expected_variance(self, metric: str, level: float, support: pd.DataFrame) -> float:
+        if support.empty:
+            return np.inf
+        positive, negative = support.to_numpy(float).T
+        found, cleared = share_variance(level, positive), share_variance(level, negative)
+        by_class = {
+            "auroc": auroc_variance(level, positive, negative),
+            "balanced_accuracy": (found + cleared) / 4,
+            "specificity": cleared,
+        }.get(metric, found)
+        limiting = negative if metric == "specificity" else np.minimum(positive, negative)
+        return float((by_class + prior_variance(level, limiting)).sum() / len(support) ** 2)
 
     def comparable(self, other: Kind) -> bool:
         return (

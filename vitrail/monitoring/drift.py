@@ -13,6 +13,7 @@ from vitrail.text import fold
 FORMAT = 1
 MIN_PATIENTS = 20
 MAX_UNREADABLE = 0.05
+MEASURES = ["brightness", "contrast", "sharpness"]
 
 
 def features(
@@ -24,7 +25,7 @@ def features(
     """One row per case, with columns named `kind:feature`. Numbers, or else categories."""
     parts = {
         "scores": results.select_dtypes("number"),
-        "image": measures,
+        "image": measures[MEASURES],
         "population": population,
         "acquisition": acquisition,
     }
@@ -76,7 +77,9 @@ def measure_shifts(
     for column in reference.columns.intersection(batch.columns):
         compare = _numbers if pd.api.types.is_numeric_dtype(reference[column]) else _categories
         kind, _, feature = column.partition(":")
-        shifts.append(Shift(kind, feature, *compare(reference[column], batch[column], size)))
+        before, now = reference[column].dropna(), batch[column].dropna()
+        if known := min(len(before) / len(reference), len(now) / len(batch)):
+            shifts.append(Shift(kind, feature, *compare(before, now, size * known)))
     return shifts
 
 
@@ -113,12 +116,12 @@ def _categories(before: pd.Series, now: pd.Series, size: float) -> tuple[float, 
     """The total variation distance, tested both for one category and for any set of them."""
     spelling = {fold(name): name for name in [*now.unique(), *before.unique()]}
     shares = pd.concat(
-        [values.map(fold).value_counts(normalize=True) for values in (before, now)], axis=1
+        [v.value_counts(normalize=True).groupby(fold).sum() for v in (before, now)], axis=1
     ).fillna(0)
     change = shares.iloc[:, 1] - shares.iloc[:, 0]
     most, distance = change.idxmax(), float(change.abs().sum() / 2)
     one = _p_value(change.abs().max(), size, math.log(len(shares)))
     any_set = _p_value(distance, size, (len(shares) - 1) * math.log(2))
     was, became = shares.loc[most]
-    detail = f"`{spelling[most]}` grew most, from {was:.0%} of images to {became:.0%}"
+    detail = f"`{spelling[most] or 'unknown'}` grew most, from {was:.0%} of images to {became:.0%}"
     return distance, min(1, 2 * min(one, any_set)), detail

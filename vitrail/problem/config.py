@@ -16,7 +16,7 @@ from pydantic import (
 from vitrail.kinds import KINDS
 from vitrail.kinds.base import Kind, TargetRules
 from vitrail.problem.documents import Section, choose, load_document
-from vitrail.text import column_key, fold, tidy
+from vitrail.text import YES, column_key, fold, tidy
 
 
 def _stated_kind(data: Any) -> type[Kind] | None:
@@ -34,6 +34,12 @@ def _not_blank(value: str) -> str:
     if not value.strip():
         raise ValueError("expected some text, found none.")
     return value.strip()
+
+
+def _consent_rule(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    return {} if fold(value) == "none" else {value: sorted(YES)}
 
 
 Text = Annotated[str, AfterValidator(_not_blank)]
@@ -67,19 +73,22 @@ class Window(Section):
 
 
 class Data(Section):
-    manifest: Text = Field(description="Give the table that has one row per image.")
-    image: Text = Field(description="Give each row's file, such as `images/{image_id}.jpg`.")
+    manifest: Text | None = None
+    root: Text | None = None
+    image: Text | None = None
     patient: Text = Field(
         description="Images of one person on both sides of the split make a model look better "
         "than it is. Name the column that identifies the patient, or write `patient: none` if "
         "every row is another person."
     )
     label: Text = Field(description="Name the column that the model should predict.")
-    root: Text | None = None
     case: Text | None = None
     split: Text | None = None
     attributes: Texts = []
     acquisition: Texts = []
+    inputs: Texts = []
+    text: Text | None = None
+    consent: Annotated[dict[str, Texts], BeforeValidator(_consent_rule)] | None = None
     bands: dict[str, Annotated[list[float], Field(min_length=1)]] = {}
     label_map: dict[str, Text | None] = {}
     positive: Text | None = None
@@ -89,6 +98,15 @@ class Data(Section):
     missing: Texts = []
     max_side: int = Field(default=512, ge=32, le=8192)
     window: Window = Window()
+
+    @model_validator(mode="after")
+    def _says_where(self) -> Self:
+        if self.manifest is None and self.root is None:
+            raise ValueError(
+                "expected `manifest`, a table with one row per image, or `root`, a folder of "
+                "images. Found neither."
+            )
+        return self
 
     @field_validator("positive", "negative", "separator")
     @classmethod
@@ -124,6 +142,14 @@ class Data(Section):
         return None if fold(self.patient) == "none" else self.patient
 
     @property
+    def has_images(self) -> bool:
+        return self.image is not None or self.manifest is None
+
+    @property
+    def read_by_model(self) -> list[str]:
+        return [*self.inputs, *filter(None, [self.text])]
+
+    @property
     def group_columns(self) -> list[str]:
         return list(dict.fromkeys([*self.attributes, *self.acquisition]))
 
@@ -132,6 +158,30 @@ class Data(Section):
         return TargetRules(
             self.label_map, self.missing, self.positive, self.negative, self.separator
         )
+
+
+class Audit(Section):
+    # A column, or several joined by `&`, with each group's share of the intended population.
+    reference: dict[str, dict[str, Annotated[float, Field(ge=0, le=1)]]] = {}
+
+    @field_validator("reference")
+    @classmethod
+    def _adds_up(cls, reference: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:
+        for columns, shares in reference.items():
+            if (total := sum(shares.values())) > 1.02:  # published shares are rounded
+                raise ValueError(f"expected shares of `{columns}` up to 1 in all, found {total:g}.")
+        return reference
+
+
+class Datasheet(Section):
+    """What only people can say about the data."""
+
+    source: str = ""
+    collection: str = ""
+    labelling: str = ""
+    ethics: str = ""
+    licence: str = ""
+    contact: str = ""
 
 
 class Split(Section):
@@ -195,6 +245,8 @@ class Monitor(Section):
 class Config(Section):
     problem: Problem = Field(description="Add a `problem` block with `name` and `kind`.")
     data: Data = Field(description="Add a `data` block: manifest, image, patient and label.")
+    audit: Audit = Audit()
+    datasheet: Datasheet = Datasheet()
     split: Split = Split()
     train: Train = Field(default_factory=lambda: Train.model_validate({}))
     gates: Gates = Gates()

@@ -1,11 +1,14 @@
 """The suite files in expectations/, typed."""
 
+import io
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field
+from ruamel.yaml import YAML
 
 from vitrail.errors import InputError
+from vitrail.files import Json, holds, write_bytes
 from vitrail.problem.documents import Section, load_document
 
 
@@ -34,6 +37,17 @@ def suite_files(folder: Path) -> list[Path]:
         for path in folder.rglob("*")
         if path.suffix.lower() in (".yaml", ".yml", ".json") and not path.name.startswith(".")
     )
+
+
+def write_suggestion(folder: Path, expectations: list[Json]) -> Path:
+    path, text, yaml = folder / "suggested.yaml", io.BytesIO(), YAML(typ="safe", pure=True)
+    yaml.sort_base_mapping_type_on_output, yaml.width = False, 100  # type: ignore[assignment]
+    text.write(b"# Drafted by `vitrail validate --suggest`. Edit or delete any expectation.\n")
+    yaml.dump({"expectations": expectations}, text)
+    if path.exists() and not holds(path, text.getvalue()):
+        raise InputError(f"{path}: exists, and may have edits. Rename or delete it first.")
+    write_bytes(path, text.getvalue())
+    return path
 
 
 def load_suites(folder: Path) -> dict[Path, Suite]:

@@ -13,7 +13,7 @@ def code_version() -> str:
     package = Path(vitrail.__file__).parent
     # In a checkout flows/ and tasks/ are links, which a recursive glob does not enter.
     folders = [path for path in package.iterdir() if path.is_dir()]
-    files = [*package.glob("*.py"), *(p for folder in folders for p in folder.glob("*.py"))]
+    files = [*package.glob("*.py"), *(p for folder in folders for p in folder.rglob("*.py"))]
     files += package.glob("reports/templates/*")
     digests = {path.relative_to(package).as_posix(): sha256_file(path) for path in files}
     return f"{vitrail.__version__}+{sha256_json(digests)[:12]}"

@@ -28,7 +28,7 @@ class Key:
         """HMAC-SHA-256 of each id, cut to 128 bits. A blank id stays blank."""
         names = {
             id_: id_ and hmac.digest(self.secret, f"{role}:{id_}".encode(), "sha256")[:16].hex()
-            for id_ in ids.unique()
+            for id_ in ids.unique().tolist()
         }
         return ids.map(names)
 

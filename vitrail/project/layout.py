@@ -47,7 +47,7 @@ class Project:
 
     def manages(self, path: Path) -> bool:
         """Whether `path` is config, state or a step's output."""
-        own = [self.params, self.pipelines, self.suites, self.state, self.digest_cache]
+        own = [self.params, self.pipelines, self.suites, self.state, self.cache, self.reports]
         own += [self.root / name for name in ("dvc.yaml", "dvc.lock", ".dvc", ".git")]
         own += [self.artifact(config.stem) for config in self.artifact("define").glob("*.json")]
         return any(map(path.resolve().is_relative_to, [*own, self.artifact("define")]))
@@ -60,8 +60,14 @@ class Project:
         return self.state / "references" / identity
 
     @property
-    def digest_cache(self) -> Path:
-        return self.artifact("digests.parquet")
+    def cache(self) -> Path:
+        """What each source file held when it was last looked at."""
+        return self.artifact("cache")
+
+    @property
+    def reports(self) -> Path:
+        """Pages that also show what no step depends on, such as gates and acceptances."""
+        return self.artifact("reports")
 
     @property
     def code_stamp(self) -> Path:

@@ -49,6 +49,15 @@ def create_project(folder: Path) -> tuple[Project, list[str]]:
     return project, lacking
 
 
+def write_params(project: Project, content: bytes) -> Path:
+    """In place of the starter params.yaml, or beside one that has other settings."""
+    starter = (TEMPLATE / "params.yaml").read_bytes()
+    free = holds(project.params, starter) or holds(project.params, content)
+    path = project.params if free else project.root / "params.proposed.yaml"
+    write_bytes(path, content)
+    return path
+
+
 def _refuse_foreign_artifacts(project: Project) -> None:
     """Steps delete their output folders, which have names that anyone might use."""
     marker = project.artifact(".gitignore")

@@ -2,6 +2,7 @@
 
 import sqlalchemy as sql
 
+from vitrail.data.split import SIDES
 from vitrail.project import database
 from vitrail.project.layout import Project
 
@@ -14,11 +15,25 @@ def recorded_sides(project: Project, basis: str, binding: bool) -> dict[str, str
         if not binding and database.read_setting(connection, _BASIS) != basis:
             connection.execute(database.sides.delete())
             database.write_setting(connection, _BASIS, basis)
-        return {row.key: row.side for row in connection.execute(sql.select(database.sides))}
+        return _read(connection)
 
 
-def record_sides(project: Project, new: dict[str, str]) -> None:
-    if new:
-        with database.transaction(project) as connection:
-            rows = [{"key": key, "side": side} for key, side in new.items()]
-            connection.execute(database.sides.insert(), rows)
+def read_sides(project: Project) -> dict[str, str]:
+    with database.transaction(project) as connection:
+        return _read(connection)
+
+
+def record_sides(project: Project, sides: dict[str, str]) -> None:
+    """A side is written once. Only an accepted leak moves one, and only towards training."""
+    table = database.sides
+    with database.transaction(project) as connection:
+        recorded = _read(connection)
+        for key in sides.keys() & recorded.keys():
+            if SIDES.index(sides[key]) < SIDES.index(recorded[key]):
+                connection.execute(table.update().where(table.c.key == key).values(side=sides[key]))
+        if new := [{"key": k, "side": side} for k, side in sides.items() if k not in recorded]:
+            connection.execute(table.insert(), new)
+
+
+def _read(connection: sql.Connection) -> dict[str, str]:
+    return {row.key: row.side for row in connection.execute(sql.select(database.sides))}

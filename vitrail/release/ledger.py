@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import Any
 
 import sqlalchemy as sql
 
@@ -28,10 +29,12 @@ class Ledger:
     promotions: list[Json] = field(default_factory=list)  # those in force, the champion's last
     rolled_back: set[int] = field(default_factory=set)
     candidate: int | None = None
+    raised: dict[str, Json] = field(default_factory=dict)  # alerts not accepted since, by id
+    accepted: dict[str, Json] = field(default_factory=dict)  # findings and alerts, by id
 
     def apply(self, entry: Json) -> None:
         self.entries.append(entry)
-        version = entry["version"]
+        version: Any = entry.get("version")
         match entry["event"]:
             case "trained":
                 self.models.setdefault(version, entry)
@@ -43,6 +46,11 @@ class Ledger:
             case "rolled_back":
                 self.promotions.pop()
                 self.rolled_back.add(version)
+            case "alert":
+                self.raised[entry["id"]] = entry
+            case "accepted":
+                self.accepted[entry["id"]] = entry
+                self.raised.pop(entry["id"], None)
 
     @property
     def champion(self) -> int | None:
@@ -50,13 +58,9 @@ class Ledger:
 
     @property
     def alerts(self) -> list[Json]:
-        """Those recorded against the champion, the latest of each."""
-        raised = [
-            e for e in self.entries if e["event"] == "alert" and e["version"] == self.champion
-        ]
-        return list(
-            {e["id"]: {k: e[k] for k in ("id", "kind", "message")} for e in raised}.values()
-        )
+        """The open ones against the champion."""
+        own = [entry for entry in self.raised.values() if entry["version"] == self.champion]
+        return [{key: entry[key] for key in ("id", "kind", "message")} for entry in own]
 
     def identity(self, version: int) -> str:
         return str(self.models[version]["bundle"])
@@ -122,6 +126,12 @@ def append(project: Project, decide: Callable[[Ledger], Json | None]) -> bool:
 def record(project: Project, event: Json) -> None:
     """Add an entry that holds whatever else the ledger says."""
     append(project, lambda _: event)
+
+
+def signature(by: str, reason: str) -> Json:
+    if not by.strip() or not reason.strip():
+        raise InputError("--by and --reason go into the ledger, and neither may be blank.")
+    return {"by": by, "reason": reason}
 
 
 def _digest(text: str) -> str:

@@ -7,7 +7,7 @@ from vitrail.errors import CheckFailed, InputError, VitrailError
 from vitrail.files import Json
 from vitrail.models.bundle import Bundle
 from vitrail.project.layout import Project
-from vitrail.release.ledger import Ledger, append, read_ledger
+from vitrail.release.ledger import Ledger, append, read_ledger, signature
 from vitrail.release.registry import mirror, tracker
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ def approve(project: Project, version: int, policy: Json, by: str, reason: str) 
             )
         return _promotion(project, ledger, version, by, reason)
 
-    _require_signature(by, reason)
+    signature(by, reason)
     _change_champion(project, decide)
 
 
@@ -67,7 +67,7 @@ def roll_back(project: Project, by: str, reason: str) -> None:
         entry = {"event": "rolled_back", "version": seen, "restores": ledger.opponent_of(seen)}
         return entry | {"by": by, "reason": reason}
 
-    _require_signature(by, reason)
+    signature(by, reason)
     _change_champion(project, decide)
     # Checked last: a damaged predecessor is no reason to keep a bad champion in service.
     if champion := (ledger := read_ledger(project)).champion:
@@ -91,11 +91,6 @@ def _change_champion(project: Project, decide: Callable[[Ledger], Json | None]) 
             type(error).__name__,
         )
     return changed
-
-
-def _require_signature(by: str, reason: str) -> None:
-    if not by.strip() or not reason.strip():
-        raise InputError("--by and --reason go into the ledger, and neither may be blank.")
 
 
 def _promotion(project: Project, ledger: Ledger, version: int, by: str, reason: str) -> Json:

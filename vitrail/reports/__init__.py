@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from vitrail import text
-from vitrail.files import Json, write_bytes
+from vitrail.files import Json, write_if_changed
 
 REPORT = "report.html"
 
 
-def write_report(folder: Path, page: str, context: Json) -> None:
+def write_report(path: Path, page: str, context: Json) -> None:
     import jinja2
 
     environment = jinja2.Environment(
@@ -20,4 +20,4 @@ def write_report(folder: Path, page: str, context: Json) -> None:
     )
     for helper in (text.counted, text.interval, text.metric_name):
         environment.globals[helper.__name__] = helper
-    write_bytes(folder / REPORT, environment.get_template(f"{page}.html").render(context).encode())
+    write_if_changed(path, environment.get_template(f"{page}.html").render(context).encode())

@@ -9,6 +9,7 @@ import pandas as pd
 
 from vitrail.data.decode import Unreadable, decode, read_source
 from vitrail.data.manifest import Manifest
+from vitrail.data.measures import measure
 from vitrail.data.parallel import map_files
 from vitrail.errors import InputError
 from vitrail.models.predictor import Predictor
@@ -29,11 +30,15 @@ def score_files(predictor: Predictor, manifest: Manifest) -> ScoredBatch:
     unreadable: list[str] = []
 
     def load(name: str) -> tuple[Any, dict[str, float]] | str:
+        if not name:
+            return "a row that names no image"
         try:
             image = decode(read_source(manifest.root / name), predictor.bundle.decoding)
+            if image.is_volume:
+                raise Unreadable(f"has {len(image.pixels)} frames, and this model takes one")
         except Unreadable as error:
             return f"{manifest.root / name}: {error}"
-        return predictor.preprocessing.to_square(image), image.measure()
+        return predictor.preprocessing.to_square(image), measure(image)
 
     def squares() -> Iterator[Any]:
         loaded = map_files("scoring", load, manifest.images.tolist())

@@ -21,12 +21,15 @@ def resolved_files(project: Project, config: Config) -> dict[Path, bytes]:
         "validate": data,
         "split": {
             "split": config.split.model_dump(),
-            "basis": config.data.model_dump(include={"patient", "label", "label_map", "exclude"}),
+            "basis": config.data.model_dump(
+                include={"patient", "label", "label_map", "exclude", "image"}
+            ),
         },
-        "audit": data,
+        "audit": data | {"audit": config.audit.model_dump()},
         "train": {
             "problem": config.problem.name,
             "train": config.train.model_dump(),
+            "columns": config.data.read_by_model,
             "ct_window": [window.center - window.width / 2, window.center + window.width / 2],
         },
         "evaluate": {},

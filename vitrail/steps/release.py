@@ -1,20 +1,21 @@
 """Stage 4: judge the candidate, record the judgement, and promote."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from vitrail.backends.dvc import holding_current
 from vitrail.errors import InputError
 from vitrail.files import Json, new_folder, read_record, sha256_json, write_record
 from vitrail.project.layout import Project
 from vitrail.project.snapshots import take_snapshot
-from vitrail.release.gates import judge
+from vitrail.release.gates import NotJudged, judge
 from vitrail.release.ledger import Ledger, read_ledger, record
 from vitrail.release.promotion import is_due, promote_if_due
 from vitrail.release.registry import is_mirrored, tracker
-from vitrail.reports import write_report
+from vitrail.reports import REPORT, write_report
 from vitrail.reports.model import model_page
 from vitrail.stats.evaluation import Evaluation
+from vitrail.steps.checks import accepted_blocks
 from vitrail.steps.define import step_config
 
 FORMAT = 1
@@ -49,7 +50,7 @@ def version_of(ledger: Ledger, identity: str) -> int:
 
 def gate(project: Project) -> None:
     config, evaluation = step_config(project, "gate"), load_evaluation(project)
-    judgement = judge(evaluation, config["policy"]) | {
+    judgement: Json = judge(evaluation, config["policy"]) | {
         "policy": config["policy"],
         "candidate": evaluation.candidate,
         "opponent": evaluation.opponent,
@@ -60,10 +61,15 @@ def gate(project: Project) -> None:
             for estimate in evaluation.headline()
         ],
     }
+    for id_ in accepted_blocks(project):
+        message = f"The blocking finding {id_} was accepted, so these figures may be too good."
+        judgement["not_judged"].append(asdict(NotJudged("audit", message)))
     folder = project.artifact("gate")
     write_record(folder / "judgement.json", FORMAT, judgement)
     version = version_of(read_ledger(project), evaluation.candidate)
-    write_report(folder, "model", model_page(config["problem"], version, evaluation, judgement))
+    write_report(
+        folder / REPORT, "model", model_page(config["problem"], version, evaluation, judgement)
+    )
 
 
 def is_recorded(ledger: Ledger, judgement: Json) -> bool:

@@ -14,7 +14,7 @@ from vitrail.project.layout import Project
 from vitrail.project.setup import make_ready, require_state
 from vitrail.project.snapshots import take_snapshot
 from vitrail.release.registry import opponent_pin
-from vitrail.steps import define, prepare, release, train
+from vitrail.steps import checks, define, prepare, release, train
 
 log = logging.getLogger(__name__)
 
@@ -22,9 +22,9 @@ WORK: dict[str, Callable[[Project], None]] = {
     "define": define.define,
     "scan": prepare.scan,
     "ingest": prepare.ingest,
-    "validate": prepare.validate,
+    "validate": checks.validate,
     "split": prepare.split,
-    "audit": prepare.audit,
+    "audit": checks.audit,
     "train": train.train,
     "evaluate": train.evaluate,
     "gate": release.gate,

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from vitrail.backends.dvc import inspect_stages
-from vitrail.data.inventory import take_inventory
 from vitrail.errors import InputError
 from vitrail.files import holds
 from vitrail.kinds import KINDS
@@ -12,7 +11,7 @@ from vitrail.project.code import code_stamp
 from vitrail.project.layout import Project
 from vitrail.release.registry import opponent_pin
 from vitrail.steps.define import resolved_files
-from vitrail.steps.prepare import awaits_synthetic_cohort
+from vitrail.steps.prepare import awaits_synthetic_cohort, own_inventory
 from vitrail.steps.runner import WORK
 
 
@@ -57,6 +56,5 @@ def staleness(
 def _sources_changed(project: Project, config: Config) -> bool:
     if awaits_synthetic_cohort(project, config.data):
         return True
-    kind = KINDS[config.problem.kind]
-    files = take_inventory(config.data, kind, project.root, project.digest_cache).files()
+    files = own_inventory(project, config.data, KINDS[config.problem.kind]).files()
     return not all(holds(project.artifact("scan") / name, new) for name, new in files.items())

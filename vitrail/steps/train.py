@@ -8,18 +8,21 @@ from pathlib import Path
 
 import pandas as pd
 
-from vitrail.data.image import MEASURES
+from vitrail.data.split import sides_in_use
 from vitrail.data.store import Store, group_column
+from vitrail.errors import InputError
 from vitrail.files import new_folder, read_record, write_bytes, write_record
 from vitrail.models.bundle import Bundle, identity_of
 from vitrail.monitoring.drift import features, save_reference
 from vitrail.progress import progress
 from vitrail.project.layout import Project
+from vitrail.project.sides import record_sides
 from vitrail.release.ledger import read_ledger
 from vitrail.release.registry import PIN_FORMAT, publish, tracker, trained_bundle
 from vitrail.stats.evaluation import Evaluation, estimate_all
 from vitrail.steps.define import step_config
 from vitrail.steps.prepare import cases_with_sides, open_store
+from vitrail.text import quoted
 
 log = logging.getLogger(__name__)
 
@@ -29,12 +32,15 @@ _WRAP_UP_SECONDS = 3  # for calibration, and for handing the model to MLflow and
 
 def train(project: Project) -> None:
     started = time.monotonic()
+    config, store = step_config(project, "train"), open_store(project)
+    cases = cases_with_sides(project, store)
+    _require_trainable(store, cases, config["columns"])
+    record_sides(project, sides_in_use(cases))  # a split with an accepted leak is not yet on record
     from vitrail.models.backbone import fetch_weights
     from vitrail.training.recipe import Recipe
     from vitrail.training.trainer import train_bundle
 
-    config, store, mlflow = step_config(project, "train"), open_store(project), tracker(project)
-    recipe, cases = Recipe(**config["train"]), cases_with_sides(project, store)
+    recipe, mlflow = Recipe(**config["train"]), tracker(project)
     before_download = time.monotonic()
     weights = fetch_weights(recipe.model) if recipe.pretrained else None
     started += time.monotonic() - before_download  # a slow network must not shorten training
@@ -75,6 +81,22 @@ def train(project: Project) -> None:
     )
 
 
+def _require_trainable(store: Store, cases: pd.DataFrame, columns: list[str]) -> None:
+    source = cases.source[cases.side == "train"].iloc[0]
+    if not source:
+        raise InputError("params.yaml: data.image: training needs images. Say where they are.")
+    if len(store.arrays["shape"][source]) == 4:
+        raise InputError(
+            "The data is volumes or cine loops. vitrail validates and audits those, but trains on "
+            "single images only. Point data.image at one slice a row."
+        )
+    if columns:
+        raise InputError(
+            f"params.yaml: a `{store.kind.name}` model reads images only, and would ignore "
+            f"{quoted(columns)}. Remove data.inputs and data.text to train."
+        )
+
+
 def evaluate(project: Project) -> None:
     step_config(project, "evaluate")
     store, folder = open_store(project), project.artifact("evaluate")
@@ -96,7 +118,7 @@ def evaluate(project: Project) -> None:
 
     per_case = test[["case", "patient", "source", "target"]].join(results)
     write_bytes(folder / "cases.parquet", per_case.to_parquet())
-    measures = store.arrays.loc[test.source, list(MEASURES)]
+    measures = store.arrays.loc[test.source]
     reference = features(results, measures, attributes, groups.drop(columns=store.attributes))
     save_reference(reference, test.patient, folder / "reference")
     Evaluation(candidate, opponent, obstacle, store.data_version, store.synthetic, estimates).save(

@@ -1,14 +1,14 @@
 """Use a published model on new images. These run no stage, and never wait for one."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from vitrail.data.delivery import is_manifest, open_files, open_manifest
+from vitrail.data.digests import Cache
 from vitrail.data.groups import to_groups
-from vitrail.data.manifest import Manifest, source_paths
+from vitrail.data.manifest import Manifest, named_columns, source_paths
 from vitrail.errors import InputError
 from vitrail.files import Json, require_folder
 from vitrail.monitoring import drift
@@ -80,14 +80,15 @@ def monitor(project: Project, source: Path) -> Json:
     identity, data = ledger.identity(ledger.champion), config.data
     reference, reference_patients = drift.load_reference(project.reference(identity))
     _require_patients("The champion's test set", reference_patients)
-    manifest = _open(project, source).without(data.exclude)
+    manifest = _open(project, source).with_headers(named_columns(data), Cache(project.cache, False))
+    manifest = manifest.without(data.exclude)
     _require_patients(source, _patients(manifest, data.patient_column))
     from vitrail.serving.batch import score_files
 
     predictor = _predictor(project, identity)
     batch = score_files(predictor, manifest)
     rows = batch.results.index
-    manifest = replace(manifest, table=manifest.table.loc[rows], images=manifest.images[rows])
+    manifest = manifest.select(rows)
     patients = _patients(manifest, data.patient_column)
     _require_patients(source, patients, batch.unreadable)
 

@@ -1,0 +1,55 @@
+"""Every check, and the running of them."""
+
+from collections.abc import Callable, Iterable
+
+from vitrail.audit import (
+    ambiguity,
+    completeness,
+    duplicates,
+    giveaways,
+    images,
+    leaks,
+    privacy,
+    representation,
+)
+from vitrail.audit.findings import SEVERITIES, Audited, Finding
+
+Check = Callable[[Audited], Iterable[Finding]]
+
+TABLE_CHECKS: tuple[Check, ...] = (
+    leaks.find_split_leaks,
+    leaks.find_other_patient_ids,
+    leaks.find_unused_splits,
+    giveaways.find_giveaways,
+    privacy.find_identifier_columns,
+    ambiguity.find_doubtful_ids,
+    ambiguity.find_swallowed_labels,
+    ambiguity.find_misspelt_classes,
+    representation.find_thin_classes,
+    representation.find_thin_groups,
+    representation.find_thin_intersections,
+    representation.find_departures_from_reference,
+    completeness.find_missing,
+    completeness.find_unusable_values,
+    duplicates.find_repeated_rows,
+)
+IMAGE_CHECKS: dict[str, Check] = {
+    "exact and near duplicates": duplicates.find_duplicates,
+    "burned-in text": privacy.find_lettering,
+    "image quality": images.find_poor_images,
+    "mixed units": images.find_mixed_formats,
+    "shortcuts and label errors seen in the pixels": images.probe_pixels,
+}
+
+
+def run_audit(data: Audited) -> tuple[list[Finding], list[str]]:
+    """The findings, gravest first, and the checks that could not run."""
+    checks, skipped = list(TABLE_CHECKS), []
+    if data.inventory.has_images:
+        checks += IMAGE_CHECKS.values()
+    else:
+        skipped = list(IMAGE_CHECKS)
+    if data.used.empty:
+        checks, skipped = [completeness.find_missing], ["every check of rows in use"]
+    findings = [finding for check in checks for finding in check(data)]
+    return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)), skipped

@@ -1,0 +1,113 @@
+"""Findings from the pixels: poor images, attributes that show, and labels that seem wrong."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from vitrail.audit import probe
+from vitrail.audit.findings import Audited, Finding, finding
+from vitrail.audit.oddities import oddities
+from vitrail.data.store import group_column
+from vitrail.stats.binary import ranking_metrics
+from vitrail.stats.evaluation import UNKNOWN
+from vitrail.stats.power import auroc_variance
+from vitrail.text import column_key, counted, some
+
+_POOR = {
+    "blank": ("nearly blank", "Export them again, or leave them out with data.exclude."),
+    "blurred": ("blurred", "Keep those that a reader would accept in practice."),
+    "outlying": ("unlike the rest", "Check that they show what this data set is about."),
+}
+_LEAST_PATIENTS, _MOST_VALUES = 15, 10
+_VISIBLE, _PLAIN = 0.65, 0.8  # AUROCs, three standard errors below the estimate
+
+
+def find_poor_images(data: Audited) -> Iterator[Finding]:
+    arrays, thumbnails = data.images
+    rows, columns = np.array([shape[-3:-1] for shape in arrays["shape"]]).T
+    odd = oddities(arrays.assign(rows=rows, columns=columns), thumbnails)
+    odd = odd.sort_values("oddness", ascending=False, kind="stable")
+    for sort, (phrase, action) in _POOR.items():
+        if files := data.used.image[odd.index[odd[sort]]].tolist():
+            verb = "is" if len(files) == 1 else "are"
+            message = f"{counted(len(files), 'image')} {verb} {phrase}: {some(files, 3)}."
+            yield finding("quality", "warn", [sort], len(files), message, action, files=files)
+
+
+def find_mixed_formats(data: Audited) -> Iterator[Finding]:
+    units = data.images[0].units
+    if units.nunique() > 1:
+        files = sorted(data.used.image[units == units.value_counts().idxmin()])
+        message = (
+            f"Some images are CT in Hounsfield units and some are not. The fewer are "
+            f"{counted(len(files), 'image')}: {some(files, 3)}."
+        )
+        action = "data.window applies to CT alone, so they will look different. Export all alike."
+        yield finding("quality", "warn", ["units"], len(files), message, action, files=files)
+
+
+def probe_pixels(data: Audited) -> Iterator[Finding]:
+    if data.patients.max() + 1 >= 2 * _LEAST_PATIENTS:
+        features = probe.features(data.images[1])
+        yield from _visible_groups(data, features)
+        yield from _doubtful_labels(data, features)
+
+
+def _visible_groups(data: Audited, features: Any) -> Iterator[Finding]:
+    truths, sizes = {}, {}
+    for column in data.config.group_columns:
+        groups = data.used[group_column(column)]
+        for value in groups.value_counts().index.drop(UNKNOWN, errors="ignore")[:_MOST_VALUES]:
+            inside = (groups == value).to_numpy()
+            patients = [len(np.unique(data.patients[side])) for side in (inside, ~inside)]
+            if min(patients) >= _LEAST_PATIENTS:
+                truths[column, value], sizes[column, value] = inside, np.array(patients, float)
+    if not truths:
+        return
+    scores = probe.held_out_scores(features, np.column_stack([*truths.values()]), data.patients)
+    weights = 1 / np.bincount(data.patients)[data.patients, None]
+    best: dict[str, tuple[float, float, str]] = {}
+    for (key, truth), own in zip(truths.items(), scores.T, strict=True):
+        auroc = ranking_metrics(truth, own, weights)[0].item()
+        low = auroc - 3 * abs(float(auroc_variance(auroc, *sizes[key]))) ** 0.5
+        best[key[0]] = max(best.get(key[0], (0, 0, "")), (low, auroc, key[1]))
+    for column, (low, auroc, value) in best.items():
+        if low >= _VISIBLE:
+            yield finding(
+                "shortcut",
+                "warn" if low >= _PLAIN else "info",
+                ["pixels", column_key(column)],
+                truths[column, value].sum(),
+                f"The pixels predict `{column}`: a linear model on thumbnails tells `{value}` from "
+                f"the rest with AUROC {auroc:.2f} on other patients.",
+                "A model can use it wherever it goes with the label. Compare the model's results "
+                "across its values.",
+                [column],
+                effect=auroc,
+            )
+
+
+def _doubtful_labels(data: Audited, features: Any) -> Iterator[Finding]:
+    truth = data.classes.to_numpy()
+    exclusive = bool((truth.sum(axis=1) == 1).all())
+    doubts = probe.doubtful_labels(features, truth, data.patients, exclusive).drop_duplicates("row")
+    if not len(doubts):
+        return
+    files: pd.Series = data.used.image.iloc[doubts.row]
+    named = [
+        f"{file} ({'not ' * int(truth[row, column])}`{data.classes.columns[column]}`?)"
+        for file, row, column in zip(files, doubts.row, doubts.column, strict=True)
+    ]
+    yield finding(
+        "label_noise",
+        "warn" if len(files) > 0.01 * len(truth) else "info",
+        ["pixels"],
+        len(files),
+        f"The pixels speak against the label of {counted(len(files), 'image')}: {some(named, 3)}.",
+        "Have them read again, blind to this guess. Hard cases are flagged too, so dropping them "
+        "would flatter the model.",
+        [data.config.label],
+        files,
+    )

@@ -1,0 +1,197 @@
+"""Propose params.yaml for an export, with the reason for each guess."""
+
+import io
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+
+from vitrail.data import names
+from vitrail.data.consent import consent_rule
+from vitrail.data.digests import Cache
+from vitrail.data.groups import blank, numbers
+from vitrail.data.guess_images import template_for_folder, template_for_table
+from vitrail.data.identifiers import DIRECT, identifying
+from vitrail.data.inventory import read_sides
+from vitrail.data.listing import list_files
+from vitrail.data.manifest import Manifest, is_header, locate_images, present, read_folder
+from vitrail.data.tables import read_table
+from vitrail.errors import InputError
+from vitrail.text import counted, fold, quoted
+
+_HEADERS = [
+    f"dicom:{keyword}"
+    for keyword in (
+        *("PatientID", "PatientSex", "PatientAge"),
+        *("InstitutionName", "ManufacturerModelName", "ViewPosition", "Modality"),
+    )
+]
+_LABEL_WORDS = ["label", "labels", "dx", "diagnosis", "finding", "findings", "target", "class"]
+_LABEL_WORDS += ["outcome", "pathology", "disease", "grade"]
+_UNLABELLED = {"todo", "tbd", "pending", "unlabelled", "unlabeled"}
+_NEGATIVE = {"no finding", "no findings", "no_finding", "normal", "none", "healthy"}
+_NO_PIXELS = {"SR", "PR", "KO", "DOC", "RTPLAN", "RTSTRUCT", "REG"}
+
+
+@dataclass
+class Proposal:
+    name: str
+    kind: str = "classification"
+    data: dict[str, object] = field(default_factory=dict)  # None where the user must answer
+    reasons: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def guess(self, key: str, value: object, reason: str) -> None:
+        self.data[key], self.reasons[key] = value, " ".join(reason.split())
+
+    def yaml(self) -> bytes:
+        data = CommentedMap()
+        for key, value in self.data.items():
+            data[key] = value
+            if isinstance(value, list | dict):
+                data[key] = CommentedSeq(value) if isinstance(value, list) else CommentedMap(value)
+                data[key].fa.set_flow_style()
+            data.yaml_set_comment_before_after_key(key, self.reasons[key], indent=2)
+        yaml, text = YAML(), io.BytesIO()
+        yaml.width = 1000
+        text.write(b"# Proposed by `vitrail init --manifest`. Check each guess.\n")
+        yaml.dump({"problem": {"name": self.name, "kind": self.kind}, "data": data}, text)
+        return text.getvalue()
+
+
+def propose(source: Path, cache: Cache) -> Proposal:
+    """`source` is a manifest or a folder. No reason quotes a row's own values: they go into git."""
+    folder = source if source.is_dir() else source.parent
+    proposal = Proposal(re.sub(r"[^\w.-]+", "-", folder.name).strip("-.")[:100] or "model")
+    manifest = (_from_folder if source.is_dir() else _from_table)(source, proposal)
+    table = manifest.with_headers(_HEADERS, cache).table
+    table = table.loc[:, ~table.columns.duplicated(keep=False)]
+    known = {name: cells[~blank(cells, [])] for name, cells in table.items()}
+    known = {name: cells for name, cells in known.items() if len(cells) > len(table) / 4}
+    patient = _guess_patient(known, len(table), proposal)
+    known.pop(patient, None)
+    for name in [name for name, cells in known.items() if cells.nunique() <= 12]:
+        if (sides := read_sides(table[name])).notna().all() and sides.nunique() > 1:
+            del known[name]
+            _guess_split(name, sides, table.get(patient), proposal)
+    known = {n: cells for n, cells in known.items() if identifying(n, cells) not in DIRECT}
+    known.pop(_guess_label(known, proposal), None)
+    _guess_groups(
+        known, "attributes", names.is_attribute, "Groups owed equal performance", proposal
+    )
+    _guess_groups(known, "acquisition", _is_acquisition, "Checked as shortcuts", proposal)
+    if others := sorted(_NO_PIXELS & set(table.get("dicom:Modality", []))):
+        proposal.guess("exclude", {"dicom:Modality": others}, "These DICOM files are no images.")
+    try:
+        if rule := consent_rule(table, None):
+            proposal.notes.append(f"Only rows with a yes in {quoted(rule)} will be used.")
+    except InputError as error:
+        proposal.guess("consent", None, "Needed: a column seems to record consent.")
+        proposal.notes.append(str(error))
+    return proposal
+
+
+def _from_folder(root: Path, proposal: Proposal) -> Manifest:
+    proposal.guess("root", str(root), "There is no manifest, so each image is a row.")
+    template = template_for_folder(read_folder(root, None).images.tolist())
+    proposal.guess("image", template, "Each {name} becomes a column.")
+    return read_folder(root, template)
+
+
+def _from_table(path: Path, proposal: Proposal) -> Manifest:
+    table, root = read_table(path, []), path.parent
+    proposal.guess("manifest", str(path), f"{counted(len(table), 'row')}.")
+    template = template_for_table(table, root, list_files(root)[0])
+    if template is None:
+        proposal.notes.append(
+            f"No column names images under {root}, so only the table will be checked. To train, "
+            "add data.image and, if they lie elsewhere, data.root."
+        )
+        return locate_images(table, None, root)
+    manifest = locate_images(table, template, root)
+    found = sum(present(manifest))
+    proposal.guess("image", template, f"It finds {found:,} of {counted(len(table), 'image')}.")
+    return manifest
+
+
+def _guess_patient(known: dict[str, pd.Series], rows: int, proposal: Proposal) -> str:
+    fit = {name: cells.nunique() for name, cells in known.items() if len(cells) > 0.8 * rows}
+    fit = {name: count for name, count in fit.items() if count > max(2, rows / 1000)}
+    for test, reason in (
+        (names.is_patient, "Its name says so."),
+        (names.is_unit, "No column names the patient, and this is the largest unit that one does."),
+    ):
+        if found := [name for name in fit if test(name)]:
+            name = min(found, key=lambda name: fit[name])
+            proposal.guess("patient", name, f"{reason} It has {counted(fit[name], 'value')}.")
+            return name
+    reason = "Needed: the column of patient ids, or `none` if every row is another person."
+    proposal.guess("patient", None, reason)
+    return ""
+
+
+def _guess_split(name: str, sides: pd.Series, patients: pd.Series | None, to: Proposal) -> None:
+    leaked = 0 if patients is None else (sides.groupby(patients).nunique() > 1).sum()
+    if leaked:
+        to.notes.append(
+            f"`{name}` is a supplied split, but puts {counted(leaked, 'patient')} on several "
+            "sides. vitrail will split by patient instead."
+        )
+    elif {"train", "test"} <= set(sides):
+        to.guess("split", name, "Its values are sides. Remove it to let vitrail split.")
+
+
+def _guess_label(known: dict[str, pd.Series], proposal: Proposal) -> str:
+    def rank(name: str) -> tuple[int, int, int]:
+        words = names.words(name)
+        places = [place for place, word in enumerate(_LABEL_WORDS) if word in words]
+        if places:  # `dx` before `dx_type`
+            return 0, len(words - {*_LABEL_WORDS}), places[0]
+        return 1 if "folder" in words else 2, known[name].nunique(), -list(known).index(name)
+
+    def could_be(name: str, cells: pd.Series) -> bool:
+        others = names.is_attribute(name) or _is_acquisition(name) or "consent" in names.words(name)
+        most = 500 if rank(name)[0] < 2 else 10
+        return not others and 1 < len(_pieces(cells)) <= min(most, len(cells) / 2)
+
+    options = sorted((name for name, cells in known.items() if could_be(name, cells)), key=rank)
+    if not options:
+        proposal.guess("label", None, "Needed: the column that the model should predict.")
+        return ""
+    name, *others = options
+    values = _pieces(known[name])
+    why = "Its name suggests it" if rank(name)[0] < 2 else "A weak guess: it has the fewest values"
+    also = f" It could also be {quoted(others, 3)}." if others else ""
+    proposal.guess("label", name, f"{why}. It has {len(values)} classes.{also}")
+    if known[name].str.contains("|", regex=False).any():
+        proposal.kind = "multilabel"
+        proposal.guess("separator", "|", "Some rows list several findings.")
+        for value in sorted(v for v in values if fold(v) in _NEGATIVE)[:1]:
+            proposal.guess("negative", value, "It seems to mean that there is no finding.")
+    if waiting := sorted(value for value in values if fold(value) in _UNLABELLED):
+        proposal.guess("label_map", dict.fromkeys(waiting), "These seem to mean not labelled yet.")
+    return name
+
+
+def _pieces(cells: pd.Series) -> set[str]:
+    return {piece.strip() for cell in cells.unique().tolist() for piece in cell.split("|")}
+
+
+def _is_acquisition(name: str) -> bool:
+    return names.is_acquisition(name) and not (is_header(name) and "Modality" in name)
+
+
+def _guess_groups(
+    known: dict[str, pd.Series], key: str, test: Callable[[str], bool], why: str, to: Proposal
+) -> None:
+    chosen: dict[frozenset[str], str] = {}
+    for name, cells in known.items():
+        count = cells.map(fold).nunique() if test(name) else 0
+        if count > 1 and (count <= 100 or numbers(name, cells).notna().mean() > 0.5):
+            chosen.setdefault(frozenset(names.words(name) - {"patient"}), name)  # not age twice
+    if chosen:
+        to.guess(key, list(chosen.values()), f"{why}, going by their names.")

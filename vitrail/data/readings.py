@@ -1,0 +1,101 @@
+"""Decode and measure sources, and search them for copies. Nothing known is done again."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from vitrail.data.copies import find_copies
+from vitrail.data.decode import Unreadable, decode, read_source
+from vitrail.data.digests import source_digest
+from vitrail.data.image import DecodeRecipe, Image
+from vitrail.data.measures import MEASURES, measure
+from vitrail.data.parallel import map_files
+from vitrail.data.store import THUMBNAIL, Readings, StoreWriter, describe
+from vitrail.data.thumbnail import thumbnail
+from vitrail.errors import VitrailError
+from vitrail.files import Json, sha256_json
+
+_ANALYSIS = 1  # raise it with any change to the measures, the thumbnail or the search for copies
+_UNREAD: Json = dict.fromkeys(["source", "problem", "pixels", "shard", "modality"], "") | {
+    **dict.fromkeys(["shape", "native_shape", "spacing_mm"]),
+    **dict.fromkeys(MEASURES, np.nan),
+    "offset": 0,
+    "synthetic": False,
+    "header": "{}",
+    "method": "",
+}
+
+
+def method_of(recipe: DecodeRecipe) -> str:
+    return sha256_json([asdict(recipe), _ANALYSIS])[:16]
+
+
+def take_readings(
+    paths: Mapping[str, Path],
+    recipe: DecodeRecipe,
+    known: Readings | None = None,
+    writer: StoreWriter | None = None,
+) -> Readings:
+    """Read `paths`, which are keyed by source digest.
+
+    With a `writer`, the result is the store's next content. Without, it also has all of `known`,
+    so that a delivery's copies of earlier images are found.
+    """
+    cv2.setNumThreads(0)  # files are spread over the cores already
+    sources = sorted({*paths, *(known.arrays.index if known and not writer else [])})
+    places = {source: place for place, source in enumerate(sources)}
+    thumbnails, rows = np.zeros(len(sources), THUMBNAIL), {}
+    if known:
+        for (source, row), small in zip(
+            known.arrays.to_dict("index").items(), known.thumbnails, strict=True
+        ):
+            if source in places:
+                rows[source], thumbnails[places[source]] = row | {"source": source}, small
+    needed, unread = [s for s in sources if s not in rows], _UNREAD | {"method": method_of(recipe)}
+    outcomes = map_files("decoding", lambda source: _read(paths[source], source, recipe), needed)
+    for source, (facts, image, small) in zip(needed, outcomes, strict=True):
+        row = rows[source] = unread | facts | {"source": source}
+        if image is not None:
+            thumbnails[places[source]] = small
+            if writer:
+                writer.add(image, small, row)
+    if writer:
+        writer.flush()
+    arrays = pd.DataFrame([rows[source] for source in sources] or [unread])[: len(sources)]
+    arrays = arrays.set_index("source").sort_index(axis=1)
+    return Readings(arrays, thumbnails, _pairs(arrays, thumbnails, known))
+
+
+def _read(path: Path, source: str, recipe: DecodeRecipe) -> tuple[Json, Image | None, Any]:
+    try:
+        contents = read_source(path)
+        if source_digest(hashlib.sha256(content).hexdigest() for content in contents) != source:
+            raise VitrailError(f"{path} changed while it was being read. Run again.")
+        image = decode(contents, recipe)
+    except Unreadable as error:
+        return {"problem": str(error)}, None, None
+    return describe(image) | measure(image), image, thumbnail(image)
+
+
+def _pairs(arrays: pd.DataFrame, thumbnails: NDArray[Any], known: Readings | None) -> pd.DataFrame:
+    readable = np.flatnonzero(arrays.pixels != "")
+    distinct = pd.Series(readable, index=arrays.pixels.iloc[readable]).groupby(level=0).first()
+    digests, new, kept = distinct.index, np.ones(len(distinct), dtype=bool), []
+    if known:
+        ends = known.pairs[["first", "second"]]
+        whole = ends.isin(set(digests)).all(axis=1)
+        # Copies may have been linked only through an image that has gone.
+        new = ~digests.isin(known.arrays.pixels) | digests.isin(ends[~whole].stack())
+        kept = [known.pairs[whole]]
+    found = find_copies(thumbnails["grey"][distinct.to_numpy()], new)
+    named = found.assign(**{end: digests[found[end].astype(int)] for end in ("first", "second")})
+    pairs = pd.concat([*kept, named]).drop_duplicates(["first", "second"])
+    types = {"first": str, "second": str, "similarity": float, "change": str}
+    return pairs.astype(types).sort_values(["first", "second"], ignore_index=True)
