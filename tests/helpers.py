@@ -114,6 +114,13 @@ def new_project(folder, kind="classification", **data):
     return folder
 
 
+def watch_files(monkeypatch, module):
+    """A list that collects whatever `module` hands to `map_files`."""
+    seen, map_files = [], module.map_files
+    monkeypatch.setattr(module, "map_files", lambda *a: seen.extend(a[2]) or map_files(*a))
+    return seen
+
+
 def tree_digest(folder):
     files = [path for path in folder.rglob("*") if path.is_file()]
     return {path: hashlib.sha256(path.read_bytes()).digest() for path in files}

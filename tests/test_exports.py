@@ -17,6 +17,7 @@ from helpers import (
     read_manifest,
     tree_digest,
     vitrail,
+    watch_files,
     write_manifest,
 )
 from pydicom.uid import generate_uid
@@ -129,8 +130,7 @@ def test_a_delivery_changes_nothing_and_decodes_only_what_is_new(project, tmp_pa
     table.loc[999, ["file", "patient_id"]] = "new.dcm", "other"
     table.to_csv(delivery / "table.csv", index=False)
     table.assign(file="x" + table.file).to_csv(tmp_path / "bare.csv", index=False)
-    before, decoded, decode = tree_digest(project), [], readings.decode
-    monkeypatch.setattr(readings, "decode", lambda *args: decoded.append(1) or decode(*args))
+    before, decoded = tree_digest(project), watch_files(monkeypatch, readings)
 
     result = vitrail(
         project, "audit", "--input", delivery / "table.csv", "--report", tmp_path / "r"
@@ -172,10 +172,9 @@ def test_a_dicom_tree_needs_no_manifest(tmp_path, cohort, monkeypatch):
         assert not any(
             s in pd.read_parquet(path).to_csv() for s in ("SYNTHETIC", "19500102", "IM0")
         )
-    opened, read = [], digests.read_header
-    monkeypatch.setattr(digests, "read_header", lambda p, k: opened.append(p.name) or read(p, k))
+    opened = watch_files(monkeypatch, digests)
     assert "ingest" not in vitrail(project, "status").json["stale"]
-    assert opened == ["broken.dcm"]
+    assert opened == ["clear/x/broken.dcm"]
     monkeypatch.undo()
 
     configure(project, data={"patient": "none"})

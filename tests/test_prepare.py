@@ -3,7 +3,7 @@ import shutil
 import time
 
 import pytest
-from helpers import cases_of, configure, read_manifest, vitrail, write_manifest
+from helpers import cases_of, configure, read_manifest, vitrail, watch_files, write_manifest
 
 from vitrail.data import digests, readings
 
@@ -48,8 +48,7 @@ def test_only_new_files_are_decoded_and_nobody_moves(project, monkeypatch):
     write_manifest(project, table[:-40])
     vitrail(project, "audit")
     before = cases_of(project).set_index("case").side
-    decoded, decode = [], readings.decode
-    monkeypatch.setattr(readings, "decode", lambda *args: decoded.append(1) or decode(*args))
+    decoded = watch_files(monkeypatch, readings)
     write_manifest(project, table)
     assert vitrail(project, "audit").code == 0
     assert len(decoded) == 40 + 1  # the damaged file is tried again

@@ -67,10 +67,10 @@ def _remembered(
         except (OSError, Unreadable):
             return ""
 
-    file = cache.folder / f"{name}.parquet"
+    file = cache.folder / f"{name}.json"
     known: dict[str, str] = {}
     with suppress(OSError, ValueError):  # a lost or damaged cache only costs time
-        known = dict(pd.read_parquet(file).to_numpy().tolist())
+        known = json.loads(file.read_bytes())
     settled_before = time.time_ns() - _SETTLED_NS
     answers: dict[str, str] = {}
     stamps: dict[str, str] = {}
@@ -92,8 +92,7 @@ def _remembered(
     # Before the data area exists, nothing would hide the cache from git.
     if current != known and cache.writable and cache.folder.parent.is_dir():
         with suppress(OSError):  # `status` also works on a project that it may only read
-            table = pd.DataFrame(current.items(), columns=["stamp", "answer"])
-            write_bytes(file, table.to_parquet())
+            write_bytes(file, json.dumps(current).encode())
     return [answers.get(path, "") for path in paths]
 
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from vitrail.data.copies import find_copies
 from vitrail.data.decode import Unreadable, decode, read_source
 from vitrail.data.digests import source_digest
-from vitrail.data.image import DecodeRecipe, Image
+from vitrail.data.image import DecodeRecipe
 from vitrail.data.measures import MEASURES, measure
 from vitrail.data.parallel import map_files
 from vitrail.data.store import THUMBNAIL, Readings, StoreWriter, describe
@@ -59,13 +59,13 @@ def take_readings(
             if source in places:
                 rows[source], thumbnails[places[source]] = row | {"source": source}, small
     needed, unread = [s for s in sources if s not in rows], _UNREAD | {"method": method_of(recipe)}
-    outcomes = map_files("decoding", lambda source: _read(paths[source], source, recipe), needed)
-    for source, (facts, image, small) in zip(needed, outcomes, strict=True):
+    outcomes = map_files("decoding", lambda s: _read(paths[s], s, recipe, bool(writer)), needed)
+    for source, (facts, pixels, small) in zip(needed, outcomes, strict=True):
         row = rows[source] = unread | facts | {"source": source}
-        if image is not None:
-            thumbnails[places[source]] = small
+        if small:
+            thumbnails[places[source]] = np.frombuffer(small, THUMBNAIL)[0]
             if writer:
-                writer.add(image, small, row)
+                writer.add(pixels, small, row)
     if writer:
         writer.flush()
     arrays = pd.DataFrame([rows[source] for source in sources] or [unread])[: len(sources)]
@@ -73,15 +73,17 @@ def take_readings(
     return Readings(arrays, thumbnails, _pairs(arrays, thumbnails, known))
 
 
-def _read(path: Path, source: str, recipe: DecodeRecipe) -> tuple[Json, Image | None, Any]:
+def _read(path: Path, source: str, recipe: DecodeRecipe, keep: bool) -> tuple[Json, bytes, bytes]:
+    """What is known of a source, its pixels if they are to be kept, and its thumbnail."""
     try:
         contents = read_source(path)
         if source_digest(hashlib.sha256(content).hexdigest() for content in contents) != source:
             raise VitrailError(f"{path} changed while it was being read. Run again.")
         image = decode(contents, recipe)
     except Unreadable as error:
-        return {"problem": str(error)}, None, None
-    return describe(image) | measure(image), image, thumbnail(image)
+        return {"problem": str(error)}, b"", b""
+    pixels = image.pixels.tobytes() if keep else b""
+    return describe(image) | measure(image), pixels, thumbnail(image).tobytes()
 
 
 def _pairs(arrays: pd.DataFrame, thumbnails: NDArray[Any], known: Readings | None) -> pd.DataFrame:

@@ -155,11 +155,11 @@ class StoreWriter:
         self._buffer = bytearray()
         self._buffered: list[Json] = []
 
-    def add(self, image: Image, thumbnail: NDArray[Any], row: Json) -> None:
+    def add(self, pixels: bytes, thumbnail: bytes, row: Json) -> None:
         """Enters in `row` where the image lies, by the time of the next `flush`."""
-        self._buffer += thumbnail.tobytes()
+        self._buffer += thumbnail
         row["offset"] = len(self._buffer)
-        self._buffer += image.pixels.tobytes()
+        self._buffer += pixels
         self._buffer += bytes(-len(self._buffer) % _ALIGNMENT)
         self._buffered.append(row)
         if len(self._buffer) >= SHARD_BYTES:

@@ -1,6 +1,5 @@
 """Work on arrays in pieces that fit a core's cache, on all cores."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -10,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
+from vitrail.data.parallel import cores
+
 BATCH = 64  # pictures
 Arrays = Sequence[NDArray[Any]]
 
@@ -17,7 +18,7 @@ Arrays = Sequence[NDArray[Any]]
 @contextmanager
 def workers() -> Iterator[Executor]:
     # The matrices are too small for BLAS's own threads, which would only compete with these.
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(4, cores())) as pool:
         yield pool
 
 
