@@ -194,12 +194,11 @@ def test_series_folders_are_cases(tmp_path, cohort):
             header.ImagePositionPatient, header.SOPInstanceUID = [0, 0, 4 * z], generate_uid()
             header.PixelData = (scene(10 * n + z).astype(np.uint16) * 16).tobytes()
             header.save_as(folder / f"{z}.dcm")
-    data = {"image": "{y}/{series}", "label": "y", "patient": "dicom:PatientID"}
-    project = new_project(tmp_path / "p", root="../pacs", **data)
+    project, data = proposed(tmp_path, tmp_path / "pacs")
+    assert data["image"] == "{folder}/{folder2}"
     result = vitrail(project, "audit")
     assert (result.code, result.json["cases"], result.json["used"]) == (0, 30, 29)
     assert findings(result, "missing")[0]["files"] == ["1/7"]
-    assert "single images only" in vitrail(project, "evaluate").json["error"]
     (tmp_path / "pacs/0/0/2.dcm").unlink()
     assert "scan" in vitrail(project, "status").json["stale"]
 
@@ -283,4 +282,4 @@ def test_the_whole_nih_table_and_its_sample_as_a_delivery(tmp_path, shared):
     sample = shared / "nih-cxr14-manifest/sample_labels.csv.gz"
     result = vitrail(project, "validate", "--input", sample)
     assert (result.code, result.json["cases"], result.json["patients"]) == (0, 5606, 4230)
-    assert result.json["changes"]["cases"]["added"] == 0
+    assert result.json["changes"]["patients"]["added"] == 0

@@ -151,3 +151,17 @@ def test_ages_that_come_as_bands_stay_as_they_are():
 def test_a_list_in_a_cell_is_not_a_class():
     with pytest.raises(InputError, match="found the list"):
         targets("multilabel", ["['A', 'B']", "[]"])
+
+
+def test_a_placeholder_that_could_end_in_two_places(tmp_path):
+    files = ["P1_left_1.2.png"]
+    with pytest.raises(InputError, match="could be `P1` or `P1_left`"):
+        PathTemplate("{patient}_*.png").rows_of(files)
+    assert PathTemplate("{patient.first}_{n}.*").rows_of(files)[0].iloc[0].tolist() == [
+        "P1",
+        "left_1.2",
+    ]
+    (tmp_path / files[0]).touch()
+    table = pd.DataFrame({"id": ["P1"], "scan": ["a/s.nii.gz"]})
+    assert PathTemplate("{id}_*.png").locate(table, tmp_path)[0] == files
+    assert PathTemplate("{scan.stem}.png").locate(table, tmp_path)[0] == ["a/s.png"]

@@ -6,6 +6,7 @@ import pytest
 from helpers import cases_of, configure, read_manifest, vitrail, watch_files, write_manifest
 
 from vitrail.data import digests, readings
+from vitrail.data.store import Store
 
 
 def kinds(result, severity):
@@ -162,7 +163,7 @@ def test_excluded_rows_are_counted_and_stay_out_of_the_lock(project):
         ({"manifest": "absent.csv"}, "found no such file"),
         ({"split": "site"}, "expected train, validation or test"),
         ({"attributes": ["age", "patient_id"]}, "columns that identify nobody"),
-        ({"attributes": ["age", "file"]}, "at most 100 groups"),
+        ({"acquisition": ["file"]}, "columns that identify nobody"),
     ],
 )
 def test_data_that_does_not_match_the_config(project, data, message):
@@ -195,3 +196,20 @@ def test_doubtful_ids_and_labels_are_pointed_out(project):
     assert "`patient_id` is unknown" in result.text
     assert "mention `opacity`, in 3 rows" in result.text
     assert list(result.json["patients"]["groups"]) == ["sex", "age"]
+
+
+def test_an_image_that_loses_consent_leaves_the_store(project):
+    def images():
+        store = Store(project / "artifacts/ingest")
+        sources = store.cases.source[store.cases.pixels != ""]
+        return {s: i.pixels.tobytes() for s, i in zip(sources, store.images(sources), strict=True)}
+
+    vitrail(project, "validate")
+    before, table = images(), read_manifest(project)
+    write_manifest(project, table.assign(consent=["no" if n == 50 else "yes" for n in table.index]))
+    vitrail(project, "validate")
+    after = images()
+    (gone,) = before.keys() - after.keys()
+    assert after.items() < before.items()
+    shards = (project / "artifacts/ingest/shards").iterdir()
+    assert not any(before[gone] in shard.read_bytes() for shard in shards)

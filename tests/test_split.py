@@ -2,6 +2,7 @@ import hashlib
 
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,19 +15,19 @@ KIND = Classification(list("abc"))
 BASE = [(f"p{n}", f"i{n}", "ab"[n % 2]) for n in range(40)]
 
 
-def split(rows, recorded=None, supplied="", seed=0):
+def split(rows, recorded=None, supplied="", seed=0, kind=KIND):
     cases = pd.DataFrame(rows, columns=["patient", "image", "target"])
     pixels = [hashlib.sha256(image.encode()).hexdigest() for image in cases.image]
     cases = cases.assign(
         case=cases.index.astype(str),
         source=pixels,
-        namesakes=cases.patient.map(loose_id),
+        namesakes="like " + cases.patient.map(loose_id),
         pixels=pixels,
         copies=[image.rstrip("~") for image in cases.image],  # i1~ is a near-copy of i1
         problem="",
         supplied_side=supplied,
     )
-    return cases.merge(split_cases(cases, KIND, Split(seed=seed), recorded or {}), on="case")
+    return cases.merge(split_cases(cases, kind, Split(seed=seed), recorded or {}), on="case")
 
 
 def test_each_class_is_divided_in_proportion():
@@ -99,3 +100,23 @@ def test_an_unlabelled_copy_still_links_two_patients():
     twins = [(f"q{n}", f"other{n}", "c") for n in range(40)]
     cases = split([*BASE, *twins, *((f"q{n}", f"i{n}", "") for n in range(40))])
     assert cases.side[:40].tolist() == cases.side[40:80].tolist()
+
+
+def test_a_side_holds_for_copies_of_unlabelled_rows_and_for_retyped_ids():
+    first = split(BASE)
+    recorded = sides_to_record(first)
+    others = [(f"r{n}", f"new{n}", "ab"[n % 2]) for n in range(30)]
+    unlabelled = [(patient, image, "") for patient, image, _ in BASE]
+    copies = [(f"q{patient}", f"{image}~", label) for patient, image, label in BASE]
+    assert split([*copies, *unlabelled, *others], recorded).side[:40].equals(first.side)
+    retyped = [(f"P00{patient[1:]}", f"other{image}", label) for patient, image, label in BASE]
+    assert split([*retyped, *others], recorded).side[:40].equals(first.side)
+
+
+def test_many_small_classes_still_fill_every_side():
+    classes = [f"c{n}" for n in range(100)]
+    cases = split(
+        [(f"p{n}", f"i{n}", classes[n % 100]) for n in range(500)], kind=Classification(classes)
+    )
+    shares = cases.side.value_counts(normalize=True)
+    assert shares[["validation", "test"]].tolist() == pytest.approx([0.1, 0.2], abs=0.02)

@@ -6,7 +6,9 @@ import pytest
 from helpers import configure, findings, new_project, vitrail
 
 from vitrail.audit.clues import categories
+from vitrail.data.consent import allowed, consent_rule
 from vitrail.data.identifiers import identifying
+from vitrail.errors import InputError
 from vitrail.kinds.classification import Classification
 from vitrail.stats.association import associate
 from vitrail.stats.evaluation import estimate_all
@@ -80,9 +82,9 @@ def test_leaks_and_shortcuts_of_every_sort(tmp_path):
 
     # Accepted as harmless, it is open again once the model reads the column.
     assert vitrail(project, "accept", therapy["id"], "--by", "A", "--reason", "unused").code == 0
-    configure(project, data={"inputs": ["weight", "therapy"], "text": "note"})
+    configure(project, data={"inputs": ["weight", "therapy", "dx"], "text": "note"})
     result = vitrail(project, "audit")
-    assert (result.code, columns(result, "label_leak", "block")) == (3, {"therapy", "note"})
+    assert (result.code, columns(result, "label_leak", "block")) == (3, {"therapy", "note", "dx"})
     assert not any(found["accepted"] for found in findings(result))
 
 
@@ -92,7 +94,7 @@ def test_a_patient_id_that_was_passed_over_blocks(tmp_path, patient):
     assert (result.code, columns(result, "split_leak", "block")) == (3, {"pid"})
 
 
-def test_an_accepted_leak_clears_the_data_until_it_grows(tmp_path):
+def test_an_accepted_leak_clears_the_data_until_it_is_another(tmp_path):
     table = cohort_table()
     table["fold"] = table.pid.map(lambda pid: ("train", "train", "val", "test")[int(pid[1:]) % 4])
     repeats = table.index[table.pid.duplicated() & (table.fold == "train")]
@@ -108,7 +110,7 @@ def test_an_accepted_leak_clears_the_data_until_it_grows(tmp_path):
     result = vitrail(project, "audit")
     assert (result.code, findings(result, severity="block")[0]["accepted"]["by"]) == (0, "Ada")
     assert "&lt;b&gt;twins" in (project / "artifacts/reports/datasheet.html").read_text()
-    table.loc[repeats[-1], "fold"] = "test"
+    table.loc[repeats[0], "fold"], table.loc[repeats[-1], "fold"] = "train", "test"
     table.to_csv(project / "table.csv", index=False)
     result = vitrail(project, "audit")
     assert (result.code, findings(result, severity="block")[0]["id"]) == (3, leak["id"])
@@ -182,9 +184,20 @@ def test_consent_is_heeded_unasked_and_counted(tmp_path):
     assert vitrail(project, "validate").json["cases"] == len(table)
 
 
-def test_a_yes_to_withdrawal_is_never_taken_for_consent(tmp_path):
-    project = table_project(tmp_path, cohort_table().assign(consent_withdrawn="yes"))
-    assert vitrail(project, "validate").code == 2
+@pytest.mark.parametrize(
+    "name", ["consent_withdrawn", "consent_withdrawn_date", "opted_out", "withdrawn", "NOCONSENT"]
+)
+def test_a_doubtful_consent_column_is_asked_about(name):
+    table = pd.DataFrame({name: ["yes", ""], "consent_date": "2020"})
+    table.attrs["source"] = "m.csv"
+    with pytest.raises(InputError, match=name):
+        consent_rule(table, None)
+
+
+def test_a_qualified_yes_is_no_consent():
+    cells = ["Yes", "yes; opted out", "Yes, for care", "research; withdrawn 2021", "care|research"]
+    kept = allowed(pd.DataFrame({"c": cells}), {"c": ["yes", "research"]})
+    assert kept.tolist() == [True, False, False, False, True]
 
 
 NUMBERS = [str(n) for n in range(100, 140)]
@@ -321,3 +334,27 @@ def test_a_suite_of_image_checks_alone_cannot_pass_a_table(tmp_path):
 def test_a_table_cannot_be_trained_on(tmp_path):
     result = vitrail(table_project(tmp_path, cohort_table(50)), "evaluate")
     assert (result.code, "training needs images" in result.json["error"]) == (2, True)
+
+
+def test_a_lost_consent_column_and_odd_columns(tmp_path):
+    table = cohort_table(100).assign(consent="yes", label=None, referrer="Anna Berg")
+    table.loc[:20, "referrer"], table.loc[0, "dx"] = "Tom Hale", "ask Jane in bed 4"
+    project = table_project(tmp_path, table.assign(copy=table.dx).rename(columns={"copy": "ward"}))
+    result = vitrail(project, "audit")
+    assert (columns(result, "label_leak"), columns(result, "identifier")) == (
+        {"ward #2"},
+        {"referrer"},
+    )
+    vitrail(project, "validate", "--suggest")
+    drafted = (project / "expectations/suggested.yaml").read_text()
+    assert ("manifest label" in drafted, "Jane" in drafted, "Anna" in drafted) == (
+        True,
+        False,
+        False,
+    )
+    assert vitrail(project, "validate").code == 0
+    table.assign(dx="").to_csv(tmp_path / "new.csv", index=False)
+    assert vitrail(project, "audit", "--input", tmp_path / "new.csv").json["used"] == 0
+    table.drop(columns="consent").to_csv(project / "table.csv", index=False)
+    assert vitrail(project, "validate", "--input", "table.csv").code == 3
+    assert "had the consent column" in vitrail(project, "validate").json["error"]

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 # `none` is left out: it is a usual name for the negative class.
 BLANKS = frozenset({"", "?", "-", "na", "n/a", "#n/a", "nan", "null", "unknown"})
@@ -25,6 +26,7 @@ def fold(value: str) -> str:
     return tidy(unicodedata.normalize("NFKC", value)).casefold().rstrip(".")
 
 
+@lru_cache(maxsize=10_000)
 def column_key(name: str) -> str:
     """`Patient ID`, `patient_id` and `PatientID` are one column."""
     return re.sub(r"[\s_-]", "", fold(name))

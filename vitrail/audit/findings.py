@@ -58,6 +58,7 @@ class Finding:
     action: str
     columns: list[str]
     files: list[str]
+    covers: list[str]  # of a leak across sides: what accepting it accepts, as pseudonyms
 
 
 def finding(
@@ -70,6 +71,7 @@ def finding(
     columns: Iterable[str | None] = (),
     files: Iterable[str] = (),
     effect: float | None = None,
+    placed: pd.DataFrame | None = None,
 ) -> Finding:
     """`about` says what the finding concerns, without counts, so that its id is stable."""
     return Finding(
@@ -82,4 +84,5 @@ def finding(
         action=action,
         columns=list(filter(None, columns)),
         files=list(filter(None, files)),
+        covers=[] if placed is None else sorted(placed.case.str[:12] + " " + placed.side),
     )

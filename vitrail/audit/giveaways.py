@@ -59,6 +59,7 @@ def find_giveaways(data: Audited) -> Iterator[Finding]:
 
     roles = (config.label, config.patient_column, config.split)
     passed_over = {column_key(name) for name in roles if name}
+    passed_over -= set(map(column_key, config.read_by_model))
     declared = {column_key(name): name for name in config.group_columns}
     for name, cells in data.inventory.cells.loc[data.used.index].items():
         if column_key(name) in passed_over:

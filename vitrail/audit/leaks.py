@@ -31,7 +31,17 @@ def find_split_leaks(data: Audited) -> Iterator[Finding]:
         if len(leaked := spanning(data.cases, key)):
             message = f"`{split}` {_spread(leaked, key, noun)}."
             files = leaked.groupby(key).image.apply(sorted).sort_values().explode()
-            yield finding("split_leak", "block", [key], len(leaked), message, _FIX, columns, files)
+            yield finding(
+                "split_leak",
+                "block",
+                [key],
+                len(leaked),
+                message,
+                _FIX,
+                columns,
+                files,
+                placed=leaked,
+            )
     if len(moved := data.cases[data.cases.earlier != ""]):
         message = (
             f"`{split}` moves {counted(moved.patient.nunique(), 'patient')} to another side than "
@@ -39,7 +49,17 @@ def find_split_leaks(data: Audited) -> Iterator[Finding]:
             "be tested on its own training data."
         )
         files = sorted(moved.image)
-        yield finding("split_leak", "block", ["moved"], len(moved), message, _FIX, columns, files)
+        yield finding(
+            "split_leak",
+            "block",
+            ["moved"],
+            len(moved),
+            message,
+            _FIX,
+            columns,
+            files,
+            placed=moved,
+        )
 
 
 def find_other_patient_ids(data: Audited) -> Iterator[Finding]:
@@ -68,6 +88,7 @@ def find_other_patient_ids(data: Audited) -> Iterator[Finding]:
                 f"Set `patient: {name}` in params.yaml, or correct the ids.",
                 [name],
                 sorted(leaked.image),
+                placed=leaked,
             )
 
 

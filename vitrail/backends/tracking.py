@@ -23,7 +23,7 @@ from vitrail.files import Json
 ALIAS = "champion"
 _NEEDED_TO_PREDICT = (
     *("mlflow", "numpy", "pandas", "pillow", "pydicom", "safetensors", "timm", "torch", "tqdm"),
-    *("pyjpegls", "pylibjpeg", "pylibjpeg-openjpeg", "python-gdcm"),
+    *("imagecodecs", "nibabel", "opencv-python-headless", "tifffile"),
 )
 
 

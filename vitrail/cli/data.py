@@ -48,11 +48,11 @@ def _ending(result: Json) -> list[str]:
     lines = []
     if changes := result.get("changes"):
         lines.append("Against the project's own data:")
-        lines += [
-            "  {now:,} {what}: {added:,} new, and {removed:,} of the {before:,} before are not "
-            "among them.".format(what=what, **changes[what])
-            for what in ("cases", "patients")
-        ]
+        for what in ("cases", "patients"):
+            text = "{added:,} new, and {removed:,} of the {before:,} before are not among them"
+            if changes[what]["added"] is None:
+                text = "there were {before:,}. Set data.case to compare them one by one"
+            lines.append(f"  {changes[what]['now']:,} {what}: {text.format(**changes[what])}.")
         lines += _listed([f"  {change['message']}" for change in changes["differences"]])
     pages = [
         f"{page.title()}: {result[page]}" for page in ("report", "datasheet") if result.get(page)
@@ -95,7 +95,7 @@ def validate(args: Namespace) -> Reply:
         *(f"left out  {counted(v['rows'], 'row')}: {k}" for k, v in result["left_out"].items()),
     ]
     if result["skipped"]:
-        lines.append(f"skipped  {counted(len(result['skipped']), 'expectation')}: no images found")
+        lines.append(f"skipped  {counted(len(result['skipped']), 'expectation')} on images")
     return Reply(
         result, lines + _ending(result), 0 if result["success"] else DataRejected.exit_code
     )

@@ -1,16 +1,19 @@
 """Which rows may be used."""
 
 import re
+from collections.abc import Sequence
 
 import pandas as pd
 
 from vitrail.data.names import is_date, words
-from vitrail.data.tables import find_column
+from vitrail.data.tables import Incomplete, find_column
 from vitrail.errors import InputError
 from vitrail.text import BLANKS, NO, YES, fold, quoted
 
-_CONSENT = {"consent", "consented"}
-_PLAIN = _CONSENT | {"patient", "informed", "research", "has", "given", "status", "for", "to"}
+_PLAIN = {"consent", "consented", "patient", "informed", "research", "has", "given", "status"}
+_PLAIN |= {"for", "to"}
+_ABOUT_CONSENT = re.compile(r"(?i)consent|withdrawn|withdrawal.?date|revok|(?<![a-z])opt(ed)?.?out")
+_AGAINST = re.compile(r"\b(no|not|never|without|except|withdr\w*|revok\w*|refus\w*|opt\w*.?out)\b")
 
 
 def consent_rule(table: pd.DataFrame, stated: dict[str, list[str]] | None) -> dict[str, list[str]]:
@@ -20,7 +23,8 @@ def consent_rule(table: pd.DataFrame, stated: dict[str, list[str]] | None) -> di
     rule = {}
     for column in table.columns.unique():
         named = words(column)
-        if is_date(column) or not (named & {*_CONSENT, "optout"} or {"opt", "out"} <= named):
+        only_says_when = is_date(column) and named <= {*_PLAIN, "date", "of"}
+        if only_says_when or not _ABOUT_CONSENT.search(column):
             continue
         values = table[find_column(table, column)].unique()
         if not (named <= _PLAIN and set(map(fold, values)) <= YES | NO | BLANKS):
@@ -34,6 +38,16 @@ def consent_rule(table: pd.DataFrame, stated: dict[str, list[str]] | None) -> di
     return rule
 
 
+def require_consent(before: Sequence[str], now: Sequence[str], stated: object) -> None:
+    """An export that has lost its consent column must not bring back those who refused."""
+    if before and not now and stated is None:
+        message = (
+            f"The last export had the consent column {quoted(before)}, and this one has none. "
+            "Export it again, or write `consent: none` under `data` in params.yaml."
+        )
+        raise Incomplete({before[0]: message})
+
+
 def allowed(table: pd.DataFrame, rule: dict[str, list[str]]) -> pd.Series:
     """A cell may list several uses. A blank allows none, unless the rule lists "" itself."""
     kept = pd.Series(True, index=table.index)
@@ -45,4 +59,7 @@ def allowed(table: pd.DataFrame, rule: dict[str, list[str]]) -> pd.Series:
 
 def _allows(cell: str, wanted: set[str]) -> bool:
     uses = set(map(fold, re.split(r"[|;,]", cell))) - {""}
-    return fold(cell) in wanted or bool(uses & wanted and not uses & NO)  # `yes; withdrawn`
+    if fold(cell) in wanted:
+        return True
+    # A yes with more to it is a condition. Among uses, a word against any counts against all.
+    return bool(uses & (wanted - YES)) and not uses & NO and not _AGAINST.search(fold(cell))

@@ -47,8 +47,13 @@ def open_delivery(path: Path, data: Data, project_root: Path) -> Manifest:
     for root in _roots(path, data, project_root):
         manifest = locate_images(table, data.image, root)
         # A new table may well list a few images that the project has already.
-        if sum(present(manifest)) > (0 if root.is_relative_to(path.parent) else len(table) / 2):
+        found = sum(present(manifest))
+        if found > (0 if root.is_relative_to(path.parent) else len(table) / 10):
             return _announced(manifest, path)
+    if data.image:
+        log.warning(
+            "Found %s of its %s. Checking the table alone.", found, counted(len(table), "image")
+        )
     return locate_images(table, None, path.parent)
 
 

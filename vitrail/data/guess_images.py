@@ -10,10 +10,10 @@ import pandas as pd
 
 from vitrail.data.decode import is_series
 from vitrail.data.inventory import read_sides
+from vitrail.data.templates import EXTENSION
 
 _SAMPLE = 300
 _NOT_IMAGES = re.compile(r"(?i)(?:^|[/_ -])(?:mask|label|seg|segmentation|annotation)s?(?:Tr)?[/_]")
-_EXTENSION = re.compile(r"(?i)(?:\.nii\.gz|\.[a-z][a-z0-9]{1,4})$")
 
 
 def template_for_table(table: pd.DataFrame, root: Path, files: Sequence[str]) -> str | None:
@@ -22,7 +22,7 @@ def template_for_table(table: pd.DataFrame, root: Path, files: Sequence[str]) ->
     by_name: dict[str, list[str]] = defaultdict(list)
     for path in [*files, *folders]:
         name = path.rpartition("/")[2]
-        for key in {name, _EXTENSION.sub("", name)}:
+        for key in {name, EXTENSION.sub("", name)}:
             by_name[key].append(path)
     best: tuple[tuple[int, bool], str | None] = (0, False), None
     for column in table.columns.drop_duplicates(keep=False):
@@ -43,7 +43,7 @@ def template_for_table(table: pd.DataFrame, root: Path, files: Sequence[str]) ->
 
 
 def _stem(cell: str) -> str:
-    return Path(cell).stem
+    return EXTENSION.sub("", cell)
 
 
 def _surroundings(

@@ -12,6 +12,7 @@ BIRTHS, PLACES, DATES, PROSE = "dates of birth", "postcodes", "exact dates", "fr
 DIRECT = (NAMES, CONTACTS, NUMBERS, BIRTHS)
 
 _PEOPLE = {"patient", "pt", "person", "subject", "physician", "doctor", "operators", "radiologist"}
+_PEOPLE |= {"referrer", "reader", "clinician", "consultant", "operator", "surgeon", "annotator"}
 _NAME_PARTS = {"first", "last", "given", "family", "full", "middle", "maiden"}
 _TELLING_WORDS = {
     NAMES: {"surname", "forename", "firstname", "lastname", "fullname", "patientname", "initials"},
@@ -54,7 +55,9 @@ def identifying(column: str, cells: pd.Series) -> str | None:
         if distinct.str.contains(pattern).any():
             return sort
     looks_like_names = sample.map(_FULL_NAME.fullmatch).notna().mean() > 0.7
-    if looks_like_names and len(distinct) > max(20, len(cells) / 10):
+    if looks_like_names and (
+        (named and named <= _PEOPLE) or len(distinct) > max(20, len(cells) / 10)
+    ):
         return NAMES
     if holds_dates(column, sample):
         return DATES

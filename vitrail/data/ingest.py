@@ -10,6 +10,7 @@ from vitrail.data.groups import group_cells
 from vitrail.data.identifiers import DIRECT, identifying
 from vitrail.data.image import DecodeRecipe
 from vitrail.data.inventory import Inventory
+from vitrail.data.names import is_patient, is_unit
 from vitrail.data.readings import method_of, take_readings
 from vitrail.data.split import linked
 from vitrail.data.store import Contents, Readings, StoreWriter, data_version, group_column, reusable
@@ -99,10 +100,15 @@ def _problems(arrays: pd.DataFrame) -> pd.Series:
 def _check_groups(inventory: Inventory, groups: pd.DataFrame, data: Data) -> None:
     """Group names go into the store and the reports as they are."""
     ids = {column_key(name) for name in (data.patient_column, data.case, "dicom:PatientID") if name}
+    patients = inventory.rows.patient.nunique()
     for column, names in groups.items():
         key = f"data.{'attributes' if column in data.attributes else 'acquisition'}"
-        sort = identifying(column, inventory.column(column))
-        if column_key(column) in ids or sort in DIRECT:
+        cells = inventory.column(column)
+        sort = identifying(column, cells)
+        suspect = sort in DIRECT or is_patient(column) or is_unit(column)
+        # `hospital_no` may number hospitals or their patients. Only how often it repeats can tell.
+        personal = cells.nunique() > patients / 3 and (suspect or names.nunique() > MAX_GROUPS)
+        if column_key(column) in ids or personal:
             raise InputError(
                 f"params.yaml: {key}: expected columns that identify nobody, found `{column}`, "
                 f"which seems to hold {sort or 'ids'}. Remove it, or name a coarser column."

@@ -32,6 +32,7 @@ class Inventory:
     dropped: dict[str, Json]  # by reason: `rows`, `columns`, and `groups` with their counts
     unmatched: list[str]  # values in the config that no row has
     unlisted: list[str]  # images of a folder that data.image does not match
+    consent: list[str]  # the columns that were heeded
 
     @property
     def has_images(self) -> bool:
@@ -45,7 +46,9 @@ class Inventory:
         return _numbered(self.rows.case)
 
     def files(self) -> dict[str, bytes]:
-        summary = {name: getattr(self, name) for name in ("dropped", "unmatched", "unlisted")}
+        summary = {
+            name: getattr(self, name) for name in ("dropped", "unmatched", "unlisted", "consent")
+        }
         return {
             "rows.parquet": self.rows.to_parquet(),
             "cells.parquet": self.cells.to_parquet(),
@@ -89,7 +92,8 @@ def take_inventory(whole: Manifest, data: Data, kind: type[Kind], cache: Cache) 
         _NO_HEADER
     ).all():
         manifest = manifest.with_headers(["dicom:PatientID"], cache)  # for the audit to check that
-    cells = manifest.table.loc[:, ~manifest.table.columns.duplicated()]
+    names = _numbered(manifest.table.columns.to_series(index=range(manifest.table.shape[1])), " #")
+    cells = manifest.table.set_axis(names.tolist(), axis=1)
     case = _own_ids(manifest.images, cells) if case is None else case
     label = manifest.column(data.label)
     rows = pd.DataFrame(
@@ -105,12 +109,13 @@ def take_inventory(whole: Manifest, data: Data, kind: type[Kind], cache: Cache) 
         dtype=str,
     )
     rows.attrs, cells.attrs = {}, {}  # they hold the manifest's path, which may move
-    return Inventory(rows, cells, dropped, _unmatched(consenting, data), list(whole.unlisted))
+    unmatched = _unmatched(consenting, data)
+    return Inventory(rows, cells, dropped, unmatched, list(whole.unlisted), list(rule))
 
 
-def _numbered(ids: pd.Series) -> pd.Series:
+def _numbered(ids: pd.Series, mark: str = "\n") -> pd.Series:
     repeat = ids.groupby(ids).cumcount()
-    return ids.where(repeat == 0, ids + "\n" + repeat.astype(str))
+    return ids.where(repeat == 0, ids + mark + (repeat + 1).astype(str))
 
 
 def _own_ids(images: pd.Series, cells: pd.DataFrame) -> pd.Series:

@@ -18,7 +18,21 @@ def words(column: str) -> set[str]:
 
 def is_age(column: str) -> bool:
     """An age in years."""
-    others = {"days", "weeks", "months", "gestational", "group", "band"}
+    units = {
+        "hours",
+        "d",
+        "day",
+        "days",
+        "wk",
+        "wks",
+        "week",
+        "weeks",
+        "mo",
+        "mos",
+        "month",
+        "months",
+    }
+    others = units | {"gestational", "group", "band"}
     return "age" in words(column) and not words(column) & others
 
 

@@ -67,7 +67,9 @@ def propose(source: Path, cache: Cache) -> Proposal:
     """`source` is a manifest or a folder. No reason quotes a row's own values: they go into git."""
     folder = source if source.is_dir() else source.parent
     proposal = Proposal(re.sub(r"[^\w.-]+", "-", folder.name).strip("-.")[:100] or "model")
-    manifest = (_from_folder if source.is_dir() else _from_table)(source, proposal)
+    manifest = (
+        _from_folder(source, proposal, cache) if source.is_dir() else _from_table(source, proposal)
+    )
     table = manifest.with_headers(_HEADERS, cache).table
     table = table.loc[:, ~table.columns.duplicated(keep=False)]
     known = {name: cells[~blank(cells, [])] for name, cells in table.items()}
@@ -88,24 +90,42 @@ def propose(source: Path, cache: Cache) -> Proposal:
         proposal.guess("exclude", {"dicom:Modality": others}, "These DICOM files are no images.")
     try:
         if rule := consent_rule(table, None):
-            proposal.notes.append(f"Only rows with a yes in {quoted(rule)} will be used.")
+            value = next(iter(rule)) if len(rule) == 1 else rule
+            proposal.guess("consent", value, "Only rows with a yes in it are used.")
     except InputError as error:
         proposal.guess("consent", None, "Needed: a column seems to record consent.")
         proposal.notes.append(str(error))
     return proposal
 
 
-def _from_folder(root: Path, proposal: Proposal) -> Manifest:
+def _from_folder(root: Path, proposal: Proposal, cache: Cache) -> Manifest:
     proposal.guess("root", str(root), "There is no manifest, so each image is a row.")
     template = template_for_folder(read_folder(root, None).images.tolist())
-    proposal.guess("image", template, "Each {name} becomes a column.")
-    return read_folder(root, template)
+    manifest, reason = read_folder(root, template), "Each {name} becomes a column."
+    if "}/" in template and "**" not in template and _lies_in_series(manifest, cache):
+        reason += " Each folder holds one series; add /{file} to take its slices one by one."
+        manifest = read_folder(root, template := template.rpartition("/")[0])
+    proposal.guess("image", template, reason)
+    return manifest
+
+
+def _lies_in_series(manifest: Manifest, cache: Cache) -> bool:
+    folders = manifest.images.str.rpartition("/")[0]
+    sample = manifest.select(folders.isin(folders.unique()[:5]))
+    fields = ["dicom:SeriesInstanceUID", "dicom:ImagePositionPatient"]
+    distinct = sample.with_headers(fields, cache).table[fields].groupby(folders).nunique()
+    return bool((distinct[fields[0]] == 1).all() and distinct[fields[1]].median() >= 3)
 
 
 def _from_table(path: Path, proposal: Proposal) -> Manifest:
     table, root = read_table(path, []), path.parent
     proposal.guess("manifest", str(path), f"{counted(len(table), 'row')}.")
     template = template_for_table(table, root, list_files(root)[0])
+    for sibling in sorted(filter(Path.is_dir, root.parent.glob("*"))):
+        if template is None and re.match(r"(?i)im(age|g)|dicom|scan", sibling.name):
+            template = template_for_table(table, sibling, list_files(sibling)[0])
+            if template:
+                proposal.guess("root", str(root := sibling), "The images lie beside its folder.")
     if template is None:
         proposal.notes.append(
             f"No column names images under {root}, so only the table will be checked. To train, "

@@ -67,6 +67,8 @@ def take_readings(
             if writer:
                 writer.add(pixels, small, row)
     if writer:
+        if known:
+            writer.carry_over(known.arrays, rows)
         writer.flush()
     arrays = pd.DataFrame([rows[source] for source in sources] or [unread])[: len(sources)]
     arrays = arrays.set_index("source").sort_index(axis=1)

@@ -16,7 +16,7 @@ FORMAT = 1
 SIDES = ("train", "validation", "test")  # in a conflict the earlier wins, which keeps test clean
 BRIDGE = "copy of an image on another side"
 
-# Recorded sides are keyed by a patient's pseudonym or by an image's pixel digest.
+# Keyed by a patient's pseudonym, by that of ids like theirs, or by an image's pixel digest.
 Recorded = Mapping[str, str]
 
 
@@ -34,20 +34,21 @@ def split_cases(cases: pd.DataFrame, kind: Kind, config: Split, recorded: Record
     }
     excluded = pd.Series(np.select(list(reasons.values()), list(reasons), ""), dtype=str)
     excluded = excluded.mask(cases.problem != "", cases.problem)
-    usable = cases[excluded == ""]
     # A copy without a label is not used, but it still shows that two ids are one person.
     named = cases[cases.patient != ""]
     units = pd.factorize(linked(named.namesakes, named.namesakes, named.copies))[0]
-    usable = usable.assign(unit=pd.Series(units, index=named.index))
+    cases = cases.assign(unit=pd.Series(units, index=named.index))
+    usable = cases[excluded == ""].astype({"unit": int})
     shares = [1 - config.validation - config.test, config.validation, config.test]
     if not supplied and len(usable):
-        sides = _assign(usable, kind, shares, config.seed, recorded)
+        sides = _assign(usable, kind, shares, config.seed, _known_sides(cases, recorded))
     else:
         sides = usable.supplied_side.copy()
         if set(sides) == {"train", "test"}:
             training = usable[sides == "train"]
             kept = {key: side for key, side in recorded.items() if side != "test"}
-            sides[training.index] = _assign(training, kind, [*shares[:2], 0], config.seed, kept)
+            known = _known_sides(cases, kept)
+            sides[training.index] = _assign(training, kind, [*shares[:2], 0], config.seed, known)
     excluded[sides.index[sides == ""]] = BRIDGE
     earlier = pd.Series("", index=sides.index, dtype=str)
     for key in ("pixels", "patient"):
@@ -89,17 +90,25 @@ def _look_up(keys: pd.Series, recorded: Recorded) -> pd.Series:
     return pd.Series(map(recorded.get, keys.tolist()), index=keys.index, dtype=str)
 
 
-def _assign(
-    cases: pd.DataFrame, kind: Kind, shares: list[float], seed: int, recorded: Recorded
-) -> pd.Series:
+def _known_sides(cases: pd.DataFrame, recorded: Recorded) -> pd.DataFrame:
+    """By patient, by image and by unit, as places in `SIDES`. Rows not in use today count too."""
     rank = {side: place for place, side in enumerate(SIDES)}
-    of_patient, of_image = (
-        _look_up(cases[key], recorded).map(rank).astype(float) for key in ("patient", "pixels")
+    patient, namesake, image = (
+        _look_up(cases[key], recorded).map(rank).astype(float)
+        for key in ("patient", "namesakes", "pixels")
     )
-    of_image = of_image.groupby(cases.copies).transform("min")
+    patient, image = patient.fillna(namesake), image.groupby(cases.copies).transform("min")
+    unit = np.fmin(patient, image).groupby(cases.unit).transform("min")
+    return pd.DataFrame({"patient": patient, "image": image, "unit": unit})
+
+
+def _assign(
+    cases: pd.DataFrame, kind: Kind, shares: list[float], seed: int, known: pd.DataFrame
+) -> pd.Series:
+    of_patient, of_image, of_unit = (known[name][cases.index] for name in known)
     # A new patient follows their own known images, then anyone known who shares an image.
     side = of_patient.fillna(of_image.groupby(cases.patient).transform("min"))
-    side = side.fillna(side.groupby(cases.unit).transform("min"))
+    side = side.fillna(side.groupby(cases.unit).transform("min")).fillna(of_unit)
     unit_sides = _deal(cases, side, kind.strata(cases.target), shares, seed)
     side = side.fillna(cases.unit.map(unit_sides))
     image_side = of_image.fillna(side.groupby(cases.copies).transform("min"))
@@ -120,12 +129,15 @@ def _deal(
     first_images = drawn_from.groupby(cases.unit).first().tolist()
     lots = [hashlib.sha256(f"{seed}:{digest}".encode()).hexdigest() for digest in first_images]
     dealt = np.array([has[sides == side].sum(axis=0) for side in range(len(SIDES))])
+    placed = np.array([(sides == side).sum() for side in range(len(SIDES))])
     wanted = np.divide(shares, sum(shares))
     for unit in np.lexsort((lots, rarest, totals[rarest])):
         if np.isnan(sides[unit]):
-            counts = dealt[:, rarest[unit]]
-            sides[unit] = side = (wanted * (counts.sum() + 1) - counts).argmax()
+            own, overall = (wanted * (n.sum() + 1) - n for n in (dealt[:, rarest[unit]], placed))
+            # Many small classes would all round the same way, so the whole has a say too.
+            sides[unit] = side = (own + overall.clip(-5, 5) / 10 - (wanted == 0)).argmax()
             dealt[side] += has[unit]
+            placed[side] += 1
     return pd.Series(sides, index=units.index)
 
 
@@ -147,7 +159,7 @@ def sides_in_use(cases: pd.DataFrame) -> dict[str, str]:
     for side in reversed(SIDES):
         own = cases[cases.side == side]
         images = own.pixels[own.copies != own.case]  # a blank one is nobody's
-        found |= dict.fromkeys([*own.patient.tolist(), *images.tolist()], side)
+        found |= dict.fromkeys(pd.concat([own.patient, own.namesakes, images]).tolist(), side)
     return found
 
 

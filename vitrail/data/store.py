@@ -7,6 +7,7 @@ depend on any model.
 
 import hashlib
 import json
+import math
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, fields
@@ -165,6 +166,16 @@ class StoreWriter:
         if len(self._buffer) >= SHARD_BYTES:
             self.flush()
 
+    def carry_over(self, before: pd.DataFrame, rows: dict[str, Json]) -> None:
+        """Pack anew what shares a shard with an image that has gone, so that none of it stays."""
+        holed = set(before.shard[~before.index.isin(rows)])
+        for shard in sorted(holed):
+            content = _shard_path(self.folder, shard).read_bytes()
+            for row in filter(None, map(rows.get, before.index[before.shard == shard])):
+                start = row["offset"]
+                end = start + math.prod(row["shape"]) * np.dtype(row["dtype"]).itemsize
+                self.add(content[start:end], content[start - THUMBNAIL.itemsize : start], row)
+
     def flush(self) -> None:
         if self._buffered:
             name = hashlib.sha256(self._buffer).hexdigest()
@@ -183,7 +194,8 @@ class StoreWriter:
             "bands": contents.bands,
             "synthetic": contents.synthetic,
         }
-        # Pairs come first: an image in `arrays` is taken to have been searched for copies.
+        # An image in `arrays` is taken to have its pairs, so the two must never be out of step.
+        (self.folder / "arrays.parquet").unlink(missing_ok=True)
         tables = {"pairs": contents.readings.pairs, "arrays": arrays, "cases": contents.cases}
         for name, table in tables.items():
             write_bytes(self.folder / f"{name}.parquet", table.to_parquet())

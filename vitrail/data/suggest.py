@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
@@ -12,6 +13,7 @@ from vitrail.data.identifiers import identifying
 from vitrail.data.inventory import Inventory
 from vitrail.data.manifest import is_header
 from vitrail.data.names import is_age, is_patient, is_unit
+from vitrail.data.suite_table import suite_name
 from vitrail.data.tables import find_column
 from vitrail.files import Json
 from vitrail.problem.config import Data
@@ -31,13 +33,14 @@ def suggest_suite(table: pd.DataFrame, inventory: Inventory, data: Data) -> list
     for name in cells:
         if is_header(name) and name not in {find_column(cells, c) for c in data.group_columns}:
             continue
-        found.append(_filled(table[name]))
+        column = table[suite_name(name, cells, data)]
+        found.append(_filled(column))
         if name in ids or is_patient(name) or is_unit(name) or identifying(name, cells[name]):
             continue
         if name == find_column(cells, data.label):
-            found += _labels(table[name], data)
+            found += _labels(column, table.patient, data)
         else:
-            found += _values(table[name], table.patient, 1)
+            found += _values(column, table.patient, 1)
     if inventory.has_images:
         for name in _FORMATS + _LOOKS:
             found += _values(table[f"image_{name}"], table.patient, _IMAGE_SHARE)
@@ -77,16 +80,26 @@ def _in_set(column: pd.Series, values: list[object], mostly: float) -> Json:
     )
 
 
-def _labels(column: pd.Series, data: Data) -> Iterator[Json]:
-    values, separator = column.dropna().unique().tolist(), data.separator or "|"
-    if not any(separator in str(value) for value in values):
-        yield _in_set(column, values, 1)
+def _common(values: pd.Series, patients: pd.Series) -> list[Any]:
+    holders = patients[values.index].groupby(values.to_numpy()).nunique()
+    return list(holders.index[holders >= _LEAST_PATIENTS].tolist())
+
+
+def _labels(column: pd.Series, patients: pd.Series, data: Data) -> Iterator[Json]:
+    known, separator = column.dropna(), data.separator or "|"
+    if not any(separator in str(value) for value in known.unique()):
+        if common := _common(known, patients):
+            yield _in_set(column, common, _mostly(known.isin(common)))
         return
-    names = sorted({tidy(part) for value in values for part in value.split(separator)} - {""})
+    parts = known.str.split(separator, regex=False).explode().map(tidy)
+    names = _common(parts := parts[parts != ""], patients)
+    mostly = _mostly(parts.isin(names).groupby(level=0).all())
     one = "|".join(re.escape(name).replace("\\ ", " +") for name in names)
-    regex = rf"(?i)^(?:\s*(?:{one})?\s*(?:{re.escape(separator)}|$))+$"
+    regex = rf"(?i)^(?:\s*(?:(?:{one})\s*)?(?:{re.escape(separator)}|$))+$"
     text = f"{column.name} lists only known findings."
-    yield _expect("column_values_to_match_regex", text, column=column.name, regex=regex)
+    yield _expect(
+        "column_values_to_match_regex", text, column=column.name, regex=regex, mostly=mostly
+    )
 
 
 def _values(column: pd.Series, patients: pd.Series, most: float) -> Iterator[Json]:
@@ -107,8 +120,7 @@ def _values(column: pd.Series, patients: pd.Series, most: float) -> Iterator[Jso
             mostly=_mostly(known.between(low, high), most),
         )
     elif known.nunique() <= _MOST_VALUES:
-        holders = patients.groupby(known).nunique()
-        common = holders.index[holders >= _LEAST_PATIENTS].tolist()
+        common = _common(known, patients)
         if (mostly := _mostly(known.isin(common), most)) >= 0.5:
             yield _in_set(column, common, mostly)
 

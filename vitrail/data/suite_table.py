@@ -22,6 +22,13 @@ def needs_images(column: str) -> bool:
     return fold(column) in IMAGE_COLUMNS or is_header(column)
 
 
+def suite_name(column: str, cells: pd.DataFrame, data: Data) -> str:
+    """`case`, `patient` and `label` name roles, so a column that has no such role gives way."""
+    roles = {"case": data.case, "patient": data.patient_column, "label": data.label}
+    other = column in roles and find_column(cells, roles[column] or "") != column
+    return f"manifest {column}" if other else column
+
+
 def suite_table(inventory: Inventory, arrays: pd.DataFrame, data: Data) -> pd.DataFrame:
     """Blanks are null, columns of numbers are numeric, and ids stay exact text."""
     cells, rows = inventory.cells, inventory.rows
@@ -42,9 +49,9 @@ def suite_table(inventory: Inventory, arrays: pd.DataFrame, data: Data) -> pd.Da
 
     arrays = arrays.reindex(rows.source).set_axis(rows.index)
     text = {**(header_fields(arrays) if inventory.has_images else {}), **cells}
-    table = {name: typed(name, column) for name, column in text.items()}
+    table = {suite_name(name, cells, data): typed(name, column) for name, column in text.items()}
     table |= {role: rows[role].mask(rows[role] == "") for role in ("case", "patient")}
-    table["label"] = table[find_column(cells, data.label)]
+    table["label"] = table[suite_name(str(find_column(cells, data.label)), cells, data)]
     if inventory.has_images:
         table |= _measured(arrays)
         if is_header(data.patient):  # a damaged file is counted as that, and not twice

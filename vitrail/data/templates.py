@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import pandas as pd
 
@@ -13,8 +13,10 @@ from vitrail.data.tables import Incomplete, find_column, no_such_column
 from vitrail.errors import InputError
 from vitrail.text import some
 
-_PLACEHOLDER = re.compile(r"\{([^{}]+?)(\.stem)?\}")
+_PLACEHOLDER = re.compile(r"\{([^{}]+?)(\.stem|\.first|\.last)?\}")
+EXTENSION = re.compile(r"(?i)(?:\.nii\.gz|\.[a-z][a-z0-9]{0,4})$")
 _WILDCARD = re.compile(r"(\*\*/|\*)")
+_ENDS = {".first": "([^/]+?)", ".last": "([^/]+)"}
 _WILDCARDS = {"**/": "(?:[^/]*/)*", "*": "[^/]*"}
 
 
@@ -28,10 +30,21 @@ class PathTemplate:
         pieces = _PLACEHOLDER.split(template.replace("\\", "/").removeprefix("./").rstrip("/"))
         self.literals: list[str] = pieces[::3]
         self.names: list[str] = pieces[1::3]
-        self.stems = [bool(stem) for stem in pieces[2::3]]
+        self.stems = [option == ".stem" for option in pieces[2::3]]
         parts = [_WILDCARD.split(literal) for literal in self.literals]
         regex = ["".join(_WILDCARDS.get(p) or re.escape(p) for p in part) for part in parts]
-        self._pattern = re.compile("([^/]+)".join(regex))
+        # In `a_b_c`, `{x}_*` can end at the first `_` or the last. Before a dot, it is the last.
+        ends = [
+            option if option in _ENDS else ".last" * literal.startswith(".")
+            for option, literal in zip(pieces[2::3], self.literals[1:], strict=True)
+        ]
+        self._readings = [
+            re.compile(
+                regex[0]
+                + "".join(_ENDS[e or usual] + r for e, r in zip(ends, regex[1:], strict=True))
+            )
+            for usual in _ENDS
+        ]
         wild = ["".join(p if p in _WILDCARDS else glob.escape(p) for p in part) for part in parts]
         self._glob = re.sub(r"(?:^|(?<=/))(\*\*/)|\*+", lambda m: m[1] or "*", "?*".join(wild))
 
@@ -41,9 +54,7 @@ class PathTemplate:
         for place, name in enumerate(self.names):
             if (column := find_column(table, name)) is not None:
                 cells = [cell.replace("\\", "/") for cell in table[column].tolist()]
-                known[place] = (
-                    [PurePosixPath(c).stem for c in cells] if self.stems[place] else cells
-                )
+                known[place] = [EXTENSION.sub("", c) for c in cells] if self.stems[place] else cells
         if not known:
             name = self.names[0] if self.names else "*"
             raise Incomplete({name: no_such_column(table, name, "data.image")})
@@ -68,12 +79,24 @@ class PathTemplate:
         """A row for each file that matches, or whose folder does, and the files that do not."""
         rows, unmatched = {}, []
         for file in files:
-            folder = file.rpartition("/")[0]
-            if match := self._pattern.fullmatch(file) or self._pattern.fullmatch(folder):
-                rows[match[0]] = dict(zip(self.names, match.groups(), strict=True))
-            else:
-                unmatched.append(file)
+            path = file if self._captures(file) else file.rpartition("/")[0]
+            match self._captures(path):
+                case [values]:
+                    rows[path] = dict(zip(self.names, values, strict=True))
+                case [first, last]:
+                    at = next(n for n, value in enumerate(first) if value != last[n])
+                    name = self.names[at]
+                    raise InputError(
+                        f"params.yaml: data.image: in {path}, `{name}` could be `{first[at]}` or "
+                        f"`{last[at]}`. Write {{{name}.first}} or {{{name}.last}} to say which."
+                    )
+                case _:
+                    unmatched.append(file)
         return pd.DataFrame(list(rows.values()), index=list(rows), dtype=str), unmatched
+
+    def _captures(self, path: str) -> list[tuple[str, ...]]:
+        matches = (reading.fullmatch(path) for reading in self._readings)
+        return list(dict.fromkeys(match.groups() for match in matches if match))
 
     def _fill(self, values: dict[int, str]) -> str:
         rest = enumerate(self.literals[1:])
@@ -85,8 +108,8 @@ class PathTemplate:
         found: dict[tuple[str, ...], dict[str, dict[int, str]]] = defaultdict(dict)
         # Not Path.glob: the template may be absolute.
         for path in sorted(glob.iglob(self._glob, root_dir=root, recursive=True)):  # noqa: PTH207
-            if match := self._pattern.fullmatch(path):
-                values = dict(enumerate(match.groups()))
+            for captured in self._captures(path):
+                values = dict(enumerate(captured))
                 found[tuple(_composed(values[place]) for place in known)][path] = values
         return found
 

@@ -83,6 +83,7 @@ class LabelKind(Kind):
         named = [{fold(name) for name in self.members(target)} for target in distinct]
         keys = [fold(name) for name in self.classes]
         table = np.array([[key in names for key in keys] for names in named], dtype=bool)
+        table = table.reshape(-1, len(keys))
         return pd.DataFrame(table[codes], index=targets.index, columns=list(self.classes))
 
     def encode(self, targets: pd.Series) -> NDArray[Any]:

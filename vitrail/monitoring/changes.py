@@ -25,6 +25,8 @@ def changes_between(last: Inventory, new: Inventory, arrays: pd.DataFrame, data:
     """`arrays` has the measures of both's images, as far as they are known."""
     shared = {name: old for name in new.cells if (old := find_column(last.cells, name)) is not None}
     before, now = last.cells[list(shared.values())].set_axis(shared, axis=1), new.cells[[*shared]]
+    named = data.has_images or data.case is not None  # or nothing says which row is which
+    unnamed = {"before": len(before), "now": len(now), "added": None, "removed": None}
     old_ids, new_ids = _row_ids(last, before, data), _row_ids(new, now, data)
     differences: list[Difference] = [
         *((name, f"`{name}` is a new column.") for name in new.cells if name not in shared),
@@ -33,13 +35,17 @@ def changes_between(last: Inventory, new: Inventory, arrays: pd.DataFrame, data:
             for name in last.cells
             if name not in shared.values() and not is_header(name)
         ),
-        *_edits(last, new, old_ids, new_ids, shared),
+        *(_edits(last, new, old_ids, new_ids, shared) if named else []),
         *_new_values(last, new, before, now, data),
         *_shifts(last, new, before, now, arrays, data),
     ]
     return {
-        "cases": _turnover(old_ids, new_ids),
-        "patients": _turnover(last.rows.patient, new.rows.patient),
+        "cases": _turnover(old_ids, new_ids) if named else unnamed,
+        "patients": (
+            _turnover(last.rows.patient, new.rows.patient)
+            if named or data.patient_column
+            else unnamed
+        ),
         "differences": [{"column": column, "message": text} for column, text in differences],
     }
 
@@ -48,9 +54,9 @@ def _row_ids(inventory: Inventory, cells: pd.DataFrame, data: Data) -> pd.Series
     """From the columns that name the image, so that a table without its images matches too."""
     names = [data.case] if data.case else PathTemplate(data.image).names if data.image else []
     columns = [column for name in names if (column := find_column(cells, name))]
-    if data.manifest is None or not len(cells.columns):
+    if data.manifest is None or not columns:
         return inventory.rows.case
-    return pd.util.hash_pandas_object(cells[columns] if columns else cells, index=False)
+    return pd.util.hash_pandas_object(cells[columns], index=False)
 
 
 def _turnover(before: pd.Series, now: pd.Series) -> Json:

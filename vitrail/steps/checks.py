@@ -64,7 +64,7 @@ def validation(project: Project, export: Export) -> Json:
         message = "Every expectation is about images, and there are none. Add one on the table."
         checks.append({"suite": "", "column": None, "success": False, "message": message})
     unreadable = inventory.rows[~table.get("image_readable", pd.Series(True, table.index))]
-    problems = unreadable.source.map(arrays.problem).fillna("no such file")
+    problems = unreadable.source.map(arrays.problem).astype(str).fillna("no such file")
     return {
         "success": all(check["success"] is not False for check in checks),
         "cases": len(table),

@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from vitrail.audit.duplicates import find_known_copies
+from vitrail.data.consent import require_consent
 from vitrail.data.decode import decode, read_source
 from vitrail.data.delivery import open_delivery
 from vitrail.data.digests import Cache
@@ -49,6 +50,7 @@ def receive(project: Project, path: Path) -> Delivery:
     manifest = open_delivery(path, data, project.root)
     inventory = take_inventory(manifest, data, kind, Cache(project.cache, writable=False))
     last = _last(project, config)
+    require_consent(last.consent if last else [], inventory.consent, data.consent)
     # A delivery may lack a class, or bring a new one. That is a difference, and no error.
     targets = pd.concat([own.rows.target for own in (inventory, last) if own])
     fitted = kind.fit(targets[targets != ""], TargetRules())

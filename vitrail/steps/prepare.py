@@ -1,9 +1,11 @@
 """Stage 2, as far as it makes data: scan, ingest and split."""
 
+import json
 import logging
 
 import pandas as pd
 
+from vitrail.data.consent import require_consent
 from vitrail.data.digests import Cache
 from vitrail.data.inventory import Inventory, take_inventory
 from vitrail.data.manifest import own_manifest, source_paths
@@ -19,6 +21,7 @@ from vitrail.files import sha256_json, write_bytes
 from vitrail.kinds import KINDS
 from vitrail.kinds.base import Kind
 from vitrail.problem.config import Data, Split
+from vitrail.project import database
 from vitrail.project.key import load_key
 from vitrail.project.layout import Project
 from vitrail.project.sides import record_sides, recorded_sides
@@ -27,6 +30,7 @@ from vitrail.steps.define import step_config
 
 log = logging.getLogger(__name__)
 
+_CONSENT = "consent columns"
 SYNTHETIC_MANIFEST = "synthetic/manifest.csv"  # as the starter params.yaml has it
 
 
@@ -60,6 +64,11 @@ def scan(project: Project) -> None:
         log.info("Generating the synthetic cohort that params.yaml points at.")
         write_cohort((project.root / SYNTHETIC_MANIFEST).parent)
     inventory = own_inventory(project, data, kind)
+    with database.transaction(project) as connection:
+        before = json.loads(database.read_setting(connection, _CONSENT) or "[]")
+        require_consent(before, inventory.consent, data.consent)
+        if before != inventory.consent:
+            database.write_setting(connection, _CONSENT, json.dumps(inventory.consent))
     for name, content in inventory.files().items():
         write_bytes(project.artifact("scan") / name, content)
 

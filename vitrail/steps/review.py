@@ -43,10 +43,10 @@ def publish_audit(project: Project, result: Json, folder: Path | None) -> Json:
 
 
 def _acceptance(found: Json, entry: Json | None) -> Json | None:
-    """An acceptance lapses when its finding becomes graver, or when a leak across sides grows."""
+    """An acceptance lapses when its finding becomes graver, or when a leak takes in other rows."""
     if entry is None or SEVERITIES.index(found["severity"]) < SEVERITIES.index(entry["severity"]):
         return None
-    if found["kind"] == "split_leak" and found["size"] > entry["size"]:
+    if not set(found["covers"]) <= set(entry["covers"]):
         return None
     return {key: entry[key] for key in ("by", "reason", "time")}
 
@@ -63,6 +63,8 @@ def accept(project: Project, candidates: list[Json], id_: str, by: str, reason: 
             f"Expected the id of a finding in `vitrail audit` or of an alert in `vitrail status`, "
             f"found `{id_}`.{did_you_mean(id_, by_id)}"
         )
-    kept: Json = {key: chosen[key] for key in ("id", "kind", "severity", "size") if key in chosen}
+    kept: Json = {
+        key: chosen[key] for key in ("id", "kind", "severity", "size", "covers") if key in chosen
+    }
     record(project, {"event": "accepted", **kept, **signature(by, reason)})
     return chosen
