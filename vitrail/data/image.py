@@ -17,6 +17,9 @@ class DecodeRecipe:
 
     max_side: int  # of rows and columns; slices are all kept
     version: int = 2  # raise it with any change to the pixels that decoding gives
+    tiles: int = 0  # the most tiles a slide gives; with 0, images are not tiled
+    tile_side: int = 224
+    microns: float | None = None  # per pixel of a tile; None is the file's full resolution
 
 
 @dataclass(frozen=True)
