@@ -7,16 +7,19 @@ from pathlib import Path
 import numpy as np
 
 from vitrail.cli.reply import Reply
-from vitrail.data.decode import Unreadable, read, read_source
+from vitrail.data.decode import NeedsTiles, Reading, Unreadable, decode, read, read_source
+from vitrail.data.image import DecodeRecipe
 from vitrail.errors import InputError
 from vitrail.files import Json, require_folder, write_bytes
+
+_SAMPLE = DecodeRecipe(max_side=0, tiles=16)
 
 
 def inspect(args: Namespace) -> Reply:
     if args.save:
         _check_target(args.save, args.file)
     try:
-        reading = read(read_source(args.file))
+        reading, slide = _read(read_source(args.file))
     except Unreadable as error:
         raise InputError(f"{args.file}: {error}.") from error
     image = reading.to_image()
@@ -38,11 +41,22 @@ def inspect(args: Namespace) -> Reply:
         "header": image.header,
         "saved": args.save and str(args.save),
     }
+    if slide:
+        facts |= {"slide": slide, "axes": ["tiles", *facts["axes"][1:]]}
     if args.save:
         content = io.BytesIO()
         np.save(content, np.ascontiguousarray(values))
         write_bytes(args.save, content.getvalue())
     return Reply(facts, _lines(facts))
+
+
+def _read(contents: list[bytes]) -> tuple[Reading, list[int] | None]:
+    """Of a slide that cannot be read whole, some tiles, and its rows and columns."""
+    try:
+        return read(contents), None
+    except NeedsTiles:
+        tiles = decode(contents, _SAMPLE)
+    return Reading(tiles.pixels, spacing_mm=tiles.spacing_mm), list(tiles.native_shape[1:])
 
 
 def _check_target(target: Path, source: Path) -> None:
@@ -61,6 +75,7 @@ def _lines(facts: Json) -> list[str]:
     if facts["black_white"]:
         meaning = "{:g} is black and {:g} is white".format(*facts["black_white"])
     rows = {
+        "slide": "slide" in facts and "{} x {} (rows, columns)".format(*facts["slide"]),
         "shape": f"{shape} ({', '.join(facts['axes'])})",
         "spacing": f"{spacing} mm" if spacing else "not in the file",
         "plane": facts["plane"],

@@ -24,6 +24,7 @@ class DecodeRecipe:
 
 @dataclass(frozen=True)
 class Image:
+    # A slide's tiles stand as slices, in reading order. `native_shape` has the slide's own size.
     pixels: NDArray[Any]  # ([slices,] rows, columns, channels), with channels 1 or 3
     # `display`: the range of an unsigned type runs from black to white.
     units: Literal["display", "hounsfield"]

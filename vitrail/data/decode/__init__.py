@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 
-from vitrail.data.decode import dicom, nifti, pictures, tiff
+from vitrail.data.decode import dicom, nifti, pictures, slides, tiff
 from vitrail.data.decode.capping import capped
 from vitrail.data.decode.headers import dicom_keyword, read_header
-from vitrail.data.decode.limits import Unreadable, check_bytes, refusing
+from vitrail.data.decode.limits import NeedsTiles, Unreadable, check_bytes, refusing
 from vitrail.data.decode.reading import Reading
 from vitrail.data.decode.sources import is_dicom, is_image, is_series, read_source, source_files
+from vitrail.data.decode.tiling import tiled, whole
 from vitrail.data.image import DecodeRecipe, Image
 
 __all__ = [
+    "NeedsTiles",
     "Reading",
     "Unreadable",
     "decode",
@@ -34,8 +36,23 @@ _FORMATS = (
 
 def decode(contents: bytes | Sequence[bytes], recipe: DecodeRecipe | None) -> Image:
     """The image in a file, or in the files of a series folder. With no recipe, at full size."""
+    if recipe and recipe.tiles:
+        return _tiles([contents] if isinstance(contents, bytes) else contents, recipe)
     image = read(contents).to_image()
     return capped(image, recipe.max_side) if recipe else image
+
+
+def _tiles(files: Sequence[bytes], recipe: DecodeRecipe) -> Image:
+    check_bytes(sum(map(len, files)))
+    if len(files) != 1 or is_dicom(files[0]) or files[0].startswith(nifti.SIGNATURES):
+        raise Unreadable(
+            "data.tiles takes one TIFF, SVS, PNG, JPEG or BMP file, and no DICOM, NIfTI or folder. "
+            "Convert a DICOM slide to OME-TIFF"
+        )
+    if files[0].startswith(tiff.SIGNATURES):
+        with refusing("TIFF"), slides.opened(files[0]) as slide:
+            return tiled(slide, recipe)
+    return tiled(whole(read(files)), recipe)
 
 
 def read(contents: bytes | Sequence[bytes]) -> Reading:

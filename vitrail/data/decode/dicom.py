@@ -18,6 +18,7 @@ from vitrail.data.decode.stacking import affine_of, check_one_series, stack
 from vitrail.data.decode.syntaxes import PIXEL_FIELDS, frame_shape, stored_values
 
 _SLICE_VECTOR = 0x00540080
+_WHOLE_SLIDE = "1.2.840.10008.5.1.4.1.1.77.1.6"
 
 
 def read_dicom(files: Sequence[bytes]) -> Reading:
@@ -67,6 +68,8 @@ def _image_headers(files: Sequence[bytes]) -> list[Any]:
     headers, size = [], 0
     for content in filter(is_dicom, files):
         header = parse(io.BytesIO(content))
+        if text(header, "SOPClassUID") == _WHOLE_SLIDE:  # its tiles would pass for a cine loop
+            raise Unreadable("a DICOM slide, which is not supported. Convert it to OME-TIFF")
         if pixels := next(filter(None, (field(header, name) for name in PIXEL_FIELDS)), None):
             headers.append(header)
             check_bytes(size := size + len(pixels))  # deflated files may each be within the limit

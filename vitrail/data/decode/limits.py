@@ -10,6 +10,8 @@ MAX_BYTES = 4 << 30  # of a file or a folder: on disk, once inflated, and as dec
 MAX_PIXELS = 150_000_000  # of one frame
 MAX_FRAMES = 20_000  # also the files of one folder
 MAX_VALUES = 1 << 30  # frames x rows x columns x channels
+MAX_PLACES = 1 << 22  # on the grid of a slide's tiles
+MAX_SEARCH = 1 << 33  # pixels decoded from one level of a slide, in the search for tissue
 
 
 class Unreadable(InputError):
@@ -17,6 +19,10 @@ class Unreadable(InputError):
 
     The message is stored, so it never quotes a name, a path or text from the file.
     """
+
+
+class NeedsTiles(Unreadable):
+    """A slide that cannot be read as one picture."""
 
 
 @contextmanager

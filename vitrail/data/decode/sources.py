@@ -6,7 +6,10 @@ from pathlib import Path
 
 from vitrail.data.decode.limits import MAX_FRAMES, Unreadable, check_bytes, refusing
 
-_PICTURES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp")
+_PICTURES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".svs", ".bmp")
+# Known by name, since some of these files hold only a preview, which would pass for the slide.
+_OTHER_SLIDES = (".mrxs", ".vsi", ".ndpi", ".vms", ".vmu", ".scn", ".bif", ".czi", ".isyntax")
+OTHER_SLIDE = "a slide format that is not supported. Convert it to a pyramidal OME-TIFF"
 _NOT_DICOM = (*_PICTURES, ".nii", ".nii.gz")
 _DICOMDIR_CLASS = b"1.2.840.10008.1.3.10"
 # With no preamble, a file opens on an early element of group 2 or 8, then a type or a short length.
@@ -76,6 +79,8 @@ def source_files(path: Path) -> list[Path]:
 def read_source(path: Path) -> list[bytes]:
     """The contents of `source_files(path)`."""
     files = source_files(path)
+    if files == [path] and path.name.lower().endswith(_OTHER_SLIDES):
+        raise Unreadable(OTHER_SLIDE)
     with refusing("image"):
         check_bytes(sum(file.stat().st_size for file in files))
         return [file.read_bytes() for file in files]

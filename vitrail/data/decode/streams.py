@@ -50,3 +50,16 @@ def jpeg2000_stream(content: bytes) -> Stream:
     if content.rfind(b"\xff\xd9", at) < 0:
         raise Unreadable("its JPEG 2000 data is truncated")
     return Stream(bottom - top, right - left, channels, (depth & 0x7F) + 1)
+
+
+def jpeg2000_leaves_colours(content: bytes) -> bool:
+    """Whether the decoder returns the three components as they were stored.
+
+    It makes RGB itself from a JP2 file, from subsampled chroma and after a component transform.
+    """
+    if not content.startswith(b"\xff\x4f\xff\x51") or content[40:42] != b"\0\3":
+        return False
+    at = 2
+    while content[at + 1] != 0x52:  # the COD segment (A.6.1)
+        at += 2 + int.from_bytes(content[at + 2 : at + 4])
+    return content[46] == 1 and not content[at + 8]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vitrail.data.decode.limits import MAX_FRAMES, Unreadable, check_extent
+from vitrail.data.decode.limits import MAX_FRAMES, MAX_PIXELS, NeedsTiles, Unreadable, check_extent
 from vitrail.data.decode.pictures import ORIENTATION_TAG, inks_to_rgb, over_black, picture
 from vitrail.data.decode.reading import Reading, stretched
 from vitrail.data.decode.streams import jpeg2000_stream, jpeg_stream
@@ -46,14 +46,25 @@ def read_tiff(content: bytes) -> Reading:
     return Reading(np.invert(shown))
 
 
-def _full_size_pages(file: Any, content: bytes) -> list[Any]:
+def all_pages(file: Any, content: bytes) -> list[Any]:
     pages = [page.aspage() for page in islice(file.pages, MAX_FRAMES + 1)]
     check_extent(len(pages) or 1, 1, 1, 1, 1)
     link = file.pages.next_page_offset
     if not pages or any(content[link : link + file.tiff.offsetsize]):
         raise Unreadable("a truncated TIFF file: pages are missing")
+    return pages
+
+
+def _full_size_pages(file: Any, content: bytes) -> list[Any]:
+    pages = all_pages(file, content)
     pages = [page for page in pages if not (page.is_reduced or page.is_mask)] or pages
     main = max(pages, key=lambda page: page.imagelength * page.imagewidth)
+    advice = "Set data.tiles in params.yaml to read it as tiles"
+    if main.is_tiled and main.imagelength * main.imagewidth > MAX_PIXELS:
+        size = f"{main.imagelength:,} by {main.imagewidth:,} pixels"
+        raise NeedsTiles(f"a slide of {size}, over the limit of {MAX_PIXELS:,}. {advice}")
+    if main.is_tiled and file.is_svs:
+        raise NeedsTiles(f"an Aperio slide. {advice}")
     kept = [page for page in pages if _layout(page) == _layout(main)]
     if len(kept) < len(pages) and (
         len(kept) > 1 or not all(page is main or _is_small_copy(page, main) for page in pages)
@@ -82,7 +93,8 @@ def _is_small_copy(page: Any, main: Any) -> bool:
     return bool(scale < 0.6 and abs(page.imagelength - scale * main.imagelength) <= 2)
 
 
-def _check_segments(page: Any, content: bytes) -> None:
+def check_segments(page: Any, content: bytes, sparse: bool = False) -> None:
+    """With `sparse`, a segment may be marked as absent, as scanners do with glass."""
     if page.compression not in _PLAIN and page.compression not in _STREAMS:
         raise Unreadable("a TIFF compression that is not supported. Save it with LZW or deflate")
     rows, columns = page.tilelength or page.imagelength, page.tilewidth or page.imagewidth
@@ -90,19 +102,21 @@ def _check_segments(page: Any, content: bytes) -> None:
     segments = list(zip(page.dataoffsets, page.databytecounts, strict=True))
     # tifffile would leave a strip or tile that is absent black.
     if len(segments) < math.prod(page.chunked) or not all(
-        start and count and start + count <= len(content) for start, count in segments
+        start and start + count <= len(content) if count else sparse for start, count in segments
     ):
         raise Unreadable("a truncated TIFF file: part of its pixel data is missing")
+
+
+def check_stream(page: Any, segment: bytes) -> None:
     if describe := _STREAMS.get(page.compression):
-        for start, count in segments:
-            stream = describe(content[start : start + count])
-            # A last strip may be padded to whole JPEG blocks.
-            if stream.rows > rows + 16 or stream.columns > columns + 16 or stream.channels > 4:
-                raise Unreadable("its compressed data is larger than its header says")
+        rows, columns = page.tilelength or page.imagelength, page.tilewidth or page.imagewidth
+        stream = describe(segment)
+        # A last strip may be padded to whole JPEG blocks.
+        if stream.rows > rows + 16 or stream.columns > columns + 16 or stream.channels > 4:
+            raise Unreadable("its compressed data is larger than its header says")
 
 
-def _page_values(page: Any, content: bytes) -> NDArray[Any]:
-    """(rows, columns, 1 or 3)."""
+def check_colours(page: Any) -> None:
     colours = page.photometric
     if colours not in _CHANNELS or (colours == _YCBCR and page.compression != _JPEG):
         raise Unreadable("a TIFF colour space that is not supported. Save it as RGB or grey")
@@ -110,10 +124,22 @@ def _page_values(page: Any, content: bytes) -> NDArray[Any]:
     extra = page.samplesperpixel - channels
     if extra and (extra != 1 or (channels == 1 and not any(page.extrasamples))):
         raise Unreadable(f"a TIFF with {page.samplesperpixel} channels. Save it as RGB or grey")
-    _check_segments(page, content)
+
+
+def _page_values(page: Any, content: bytes) -> NDArray[Any]:
+    check_colours(page)
+    check_segments(page, content)
+    if page.compression in _STREAMS:
+        for start, count in zip(page.dataoffsets, page.databytecounts, strict=True):
+            check_stream(page, content[start : start + count])
     planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
-    samples: NDArray[Any] = np.concatenate(planes, axis=-1)
-    values = samples[..., :channels]
+    return colour_values(page, np.concatenate(planes, axis=-1))
+
+
+def colour_values(page: Any, samples: NDArray[Any]) -> NDArray[Any]:
+    """(rows, columns, 1 or 3), from the samples of a page or of a part of it."""
+    colours = page.photometric
+    values = samples[..., : _CHANNELS[colours]]
     if colours == _PALETTE:
         palette = page.colormap.T  # 16 bits by the standard, nearly always made from 8
         values = (palette >> 8 if palette.max() > 255 else palette).astype(np.uint8)
