@@ -63,6 +63,7 @@ stages:
       - artifacts/ingest
       - artifacts/split
       - artifacts/audit/cleared.json
+      - .vitrail/weights.json
     outs:
       - artifacts/train:
           persist: true # keeps DVC's run cache from bypassing the ledger

@@ -74,6 +74,11 @@ def percent(share: float) -> str:
     return f"{share:.{int(0 < share < 0.095 or 0.99 < share < 1)}%}"
 
 
+def aligned(table: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+
+
 def group_name(group: dict[str, str]) -> str:
     return ", ".join(f"{column} {value}" for column, value in group.items()) or "everyone"
 

@@ -15,7 +15,6 @@ data:
 train:
   model: vit_tiny_patch16_224.augreg_in21k_ft_in1k
   max_minutes: 2
-  mirror: true # a lesion has no left or right
   seed: 0
 
 gates:

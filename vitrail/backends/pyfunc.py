@@ -18,7 +18,11 @@ class BundleModel(PythonModel):
         from vitrail.data.decode import decode
 
         recipe = self.predictor.bundle.decoding
-        return self.predictor.score(decode(content, recipe) for content in model_input["image"])
+        cases = pd.Series(range(len(model_input)), index=model_input.index)
+        if column := self.predictor.preprocessing.bag_column:
+            cases = model_input[column]
+        files = model_input["image"].groupby(cases, sort=False, dropna=False)
+        return self.predictor.score([decode(file, recipe) for file in own] for _, own in files)
 
 
 mlflow.models.set_model(BundleModel())

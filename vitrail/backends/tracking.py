@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import mlflow
 from mlflow.entities import Metric, Param, RunTag
@@ -23,7 +24,7 @@ from vitrail.files import Json
 ALIAS = "champion"
 _NEEDED_TO_PREDICT = (
     *("mlflow", "numpy", "pandas", "pillow", "pydicom", "safetensors", "timm", "torch", "tqdm"),
-    *("imagecodecs", "nibabel", "opencv-python-headless", "tifffile"),
+    *("imagecodecs", "nibabel", "opencv-python-headless", "tifffile", "monai", "einops"),
 )
 
 
@@ -37,13 +38,16 @@ class Tracker:
         self.client = mlflow.MlflowClient(self.uri, self.uri)
 
     @contextmanager
-    def run(self, experiment: str, tags: Mapping[str, str]) -> Iterator[str]:
+    def run(
+        self, experiment: str, tags: Mapping[str, str], parent: str = "", name: str | None = None
+    ) -> Iterator[str]:
         found = self.client.get_experiment_by_name(experiment)
         if found:
             experiment_id = found.experiment_id
         else:
             experiment_id = self.client.create_experiment(experiment, self._artifacts)
-        run_id = self.client.create_run(experiment_id, tags=dict(tags)).info.run_id
+        tags = {**tags, **({"mlflow.parentRunId": parent} if parent else {})}
+        run_id = self.client.create_run(experiment_id, tags=tags, run_name=name).info.run_id
         try:
             yield run_id
         except BaseException:
@@ -70,8 +74,11 @@ class Tracker:
             tags=[RunTag(name, value) for name, value in tags.items()],
         )
 
-    def register(self, run_id: str, name: str, bundle: Path, identity: str) -> Json:
+    def register(
+        self, run_id: str, name: str, bundle: Path, identity: str, bag: str | None
+    ) -> Json:
         """Log the bundle as a pyfunc model and register it. Returns where it can be found."""
+        columns: Any = [ColSpec("binary", "image"), *([ColSpec("string", bag)] if bag else [])]
         with self._as_default(), mlflow.start_run(run_id), warnings.catch_warnings():
             # It asks for an example input, which would be a patient's image.
             warnings.simplefilter("ignore", UserWarning)
@@ -82,7 +89,7 @@ class Tracker:
                 # The code travels with the model, so no index is ever asked for it by name.
                 code_paths=[str(Path(vitrail.__file__).parent)],
                 pip_requirements=[f"{p}=={version(p).split('+')[0]}" for p in _NEEDED_TO_PREDICT],
-                signature=ModelSignature(Schema([ColSpec("binary", "image")])),
+                signature=ModelSignature(Schema(columns)),
             )
             if not self.client.search_registered_models(f"name = '{name}'"):
                 self.client.create_registered_model(name)

@@ -17,7 +17,7 @@ from vitrail.reports.model import by_group
 from vitrail.steps.release import load_evaluation, load_judgement, record_judgement, version_of
 from vitrail.steps.runner import update
 from vitrail.steps.staleness import staleness
-from vitrail.text import interval, metric_name
+from vitrail.text import aligned, interval, metric_name
 
 log = logging.getLogger(__name__)
 
@@ -41,9 +41,7 @@ def evaluate(args: Namespace) -> Reply:
         table.append(
             [group, str(chosen[0].patients), *(interval(e.value, e.low, e.high) for e in chosen)]
         )
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    rows = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-    return Reply(data, [f"Version {version} on the test set, with 95% intervals:", *rows])
+    return Reply(data, [f"Version {version} on the test set, with 95% intervals:", *aligned(table)])
 
 
 def verdict_summary(project: Project, every_gate: bool) -> tuple[Json, list[str]]:

@@ -15,6 +15,7 @@ from vitrail.data.readings import method_of, take_readings
 from vitrail.data.split import linked
 from vitrail.data.store import Contents, Readings, StoreWriter, data_version, group_column, reusable
 from vitrail.errors import InputError
+from vitrail.files import sha256_json
 from vitrail.kinds.base import Kind
 from vitrail.problem.config import Data
 from vitrail.text import column_key, loose_id
@@ -35,13 +36,21 @@ def ingest(
 ) -> None:
     targets = inventory.rows.target
     fitted = kind.fit(targets[targets != ""], data.target_rules)
-    recipe, writer = DecodeRecipe(data.max_side), StoreWriter(folder)
+    recipe, writer = decode_recipe(data), StoreWriter(folder)
 
     def read() -> Readings:
         known = reusable(folder, method_of(recipe))
         return take_readings(paths_of(inventory, root), recipe, known, writer)
 
     writer.finish(gather(inventory, data, fitted, pseudonyms, read), recipe)
+
+
+def decode_recipe(data: Data) -> DecodeRecipe:
+    if tiles := data.tiles:
+        return DecodeRecipe(
+            data.max_side, tiles=tiles.count, tile_side=tiles.side, microns=tiles.microns
+        )
+    return DecodeRecipe(data.max_side)
 
 
 def paths_of(inventory: Inventory, root: Path) -> dict[str, Path]:
@@ -67,6 +76,7 @@ def gather(
             "source": rows.source,
             "target": rows.target,
             "supplied_side": rows.supplied_side,
+            "bag": _bag_names(rows),
             "problem": _problems(arrays) if inventory.has_images else "",
             **groups.rename(columns=group_column),
             "case": pseudonyms("case", inventory.case_ids()),
@@ -83,6 +93,16 @@ def gather(
     # Ordered by content, so that neither the manifest's order nor the key affects a result.
     cases = cases.sort_values(list(cases.columns), ignore_index=True)
     return Contents(cases, kind, data.attributes, bands, readings, data_version(cases))
+
+
+def _bag_names(rows: pd.DataFrame) -> pd.Series:
+    """Named after their content, which identifies nobody and needs no key."""
+    members: dict[str, list[str]] = {}
+    for bag, source in zip(rows.bag.tolist(), rows.source.tolist(), strict=True):
+        members.setdefault(bag, []).append(source)
+    return rows.bag.map(
+        {bag: bag and sha256_json(sorted(own))[:32] for bag, own in members.items()}
+    )
 
 
 def _problems(arrays: pd.DataFrame) -> pd.Series:

@@ -14,7 +14,7 @@ from vitrail.errors import InputError
 from vitrail.files import Json, json_bytes, read_record
 from vitrail.kinds.base import Kind
 from vitrail.problem.config import Data
-from vitrail.text import fold, quoted
+from vitrail.text import fold, quoted, some
 
 FORMAT = 1
 NO_CONSENT, EXCLUDED = "no consent for this use", "data.exclude"
@@ -27,7 +27,7 @@ _SIDES |= dict.fromkeys(("validation", "valid", "val"), "validation")
 class Inventory:
     """Both tables hold patient data, and have the manifest's index."""
 
-    rows: pd.DataFrame  # case, patient, label, target, image, source, supplied_side
+    rows: pd.DataFrame  # case, patient, bag, label, target, image, source, supplied_side
     cells: pd.DataFrame  # the manifest's own columns
     dropped: dict[str, Json]  # by reason: `rows`, `columns`, and `groups` with their counts
     unmatched: list[str]  # values in the config that no row has
@@ -95,11 +95,14 @@ def take_inventory(whole: Manifest, data: Data, kind: type[Kind], cache: Cache) 
     names = _numbered(manifest.table.columns.to_series(index=range(manifest.table.shape[1])), " #")
     cells = manifest.table.set_axis(names.tolist(), axis=1)
     case = _own_ids(manifest.images, cells) if case is None else case
-    label = manifest.column(data.label)
+    label, bag = manifest.column(data.label), manifest.column(data.bag)
+    if patient is None:
+        patient = case if bag is None else bag.mask(bag == "", case)
     rows = pd.DataFrame(
         {
             "case": case,
-            "patient": case if patient is None else patient,
+            "patient": patient,
+            "bag": "" if bag is None else bag,
             "label": label,
             "target": kind.read_targets(label, data.target_rules),
             "image": manifest.images,
@@ -108,6 +111,7 @@ def take_inventory(whole: Manifest, data: Data, kind: type[Kind], cache: Cache) 
         },
         dtype=str,
     )
+    _check_bags(source, rows, data)
     rows.attrs, cells.attrs = {}, {}  # they hold the manifest's path, which may move
     unmatched = _unmatched(consenting, data)
     return Inventory(rows, cells, dropped, unmatched, list(whole.unlisted), list(rule))
@@ -116,6 +120,17 @@ def take_inventory(whole: Manifest, data: Data, kind: type[Kind], cache: Cache) 
 def _numbered(ids: pd.Series, mark: str = "\n") -> pd.Series:
     repeat = ids.groupby(ids).cumcount()
     return ids.where(repeat == 0, ids + mark + (repeat + 1).astype(str))
+
+
+def _check_bags(source: str, rows: pd.DataFrame, data: Data) -> None:
+    bagged = rows[rows.bag != ""]
+    for role, noun in (("patient", "patient"), ("target", "label")):
+        if len(mixed := bagged[bagged.groupby("bag")[role].transform("nunique") > 1]):
+            own = mixed.index[mixed.bag == mixed.bag.iloc[0]].tolist()
+            raise InputError(
+                f"{source}: row {some(own)}: expected one {noun} for each `{data.bag}`, found "
+                "several. Correct them, or give data.bag a column that names each case."
+            )
 
 
 def _own_ids(images: pd.Series, cells: pd.DataFrame) -> pd.Series:

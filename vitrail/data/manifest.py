@@ -69,6 +69,7 @@ def named_columns(data: Data) -> dict[str, str]:
         "patient": [data.patient_column],
         "label": [data.label],
         "case": [data.case],
+        "bag": [data.bag],
         "split": [data.split],
         "attributes": data.attributes,
         "acquisition": data.acquisition,

@@ -60,7 +60,7 @@ class Readings:
 class Contents:
     """A data set as the checks see it. It may be a store's, or a delivery's in memory."""
 
-    # case, patient, namesakes, target, source, pixels, copies, problem, supplied_side, the groups
+    # case, patient, namesakes, target, source, pixels, copies, problem, supplied_side, bag, groups
     cases: pd.DataFrame
     kind: Kind
     attributes: list[str]
@@ -107,6 +107,9 @@ class Store:
         readings, version = _readings(self.folder, self.arrays), self.data_version
         return Contents(self.cases, self.kind, self.attributes, self.bands, readings, version)
 
+    def thumbnails(self, sources: Iterable[str]) -> NDArray[Any]:
+        return _thumbnails(self.folder, self.arrays.loc[list(sources)])
+
     def images(self, sources: Iterable[str]) -> Iterator[Image]:
         for row in self.arrays.loc[list(sources)].to_dict("records"):
             if (shard := row["shard"]) not in self._shards:
@@ -124,6 +127,10 @@ def _plain(value: Any) -> Any:
 
 
 def _readings(folder: Path, arrays: pd.DataFrame) -> Readings:
+    return Readings(arrays, _thumbnails(folder, arrays), pd.read_parquet(folder / "pairs.parquet"))
+
+
+def _thumbnails(folder: Path, arrays: pd.DataFrame) -> NDArray[Any]:
     thumbnails = np.zeros(len(arrays), THUMBNAIL)
     size, offsets = THUMBNAIL.itemsize, arrays.offset.tolist()
     for shard, places in arrays.groupby("shard").indices.items():
@@ -132,7 +139,7 @@ def _readings(folder: Path, arrays: pd.DataFrame) -> Readings:
             with _shard_path(folder, shard).open("rb") as file:
                 read = [os.pread(file.fileno(), size, offsets[at] - size) for at in places]
             thumbnails[places] = np.frombuffer(b"".join(read), THUMBNAIL)
-    return Readings(arrays, thumbnails, pd.read_parquet(folder / "pairs.parquet"))
+    return thumbnails
 
 
 def reusable(folder: Path, method: str) -> Readings | None:

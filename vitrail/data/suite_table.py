@@ -53,7 +53,7 @@ def suite_table(inventory: Inventory, arrays: pd.DataFrame, data: Data) -> pd.Da
     table |= {role: rows[role].mask(rows[role] == "") for role in ("case", "patient")}
     table["label"] = table[suite_name(str(find_column(cells, data.label)), cells, data)]
     if inventory.has_images:
-        table |= _measured(arrays)
+        table |= _measured(arrays, data.tiles is not None)
         if is_header(data.patient):  # a damaged file is counted as that, and not twice
             table["patient"] = table["patient"].fillna(rows.case[~table["image_readable"]])
     return pd.DataFrame(table)
@@ -66,7 +66,7 @@ def header_fields(arrays: pd.DataFrame) -> pd.DataFrame:
     return fields.fillna("").iloc[codes].add_prefix(DICOM).set_axis(arrays.index)
 
 
-def _measured(arrays: pd.DataFrame) -> dict[str, pd.Series]:
+def _measured(arrays: pd.DataFrame, tiled: bool) -> dict[str, pd.Series]:
     def item(column: str, place: int) -> pd.Series:
         found = arrays[column].map(lambda v: (1, *v)[place], na_action="ignore")
         return found.astype(float)
@@ -75,7 +75,8 @@ def _measured(arrays: pd.DataFrame) -> dict[str, pd.Series]:
         "readable": arrays.problem == "",
         **{name: item("native_shape", place) for place, name in enumerate(_SIZES, start=-3)},
         "channels": item("shape", -1),
-        "spacing": item("spacing_mm", -1) * item("shape", -2) / item("native_shape", -1),
+        "spacing": item("spacing_mm", -1)
+        * (1 if tiled else item("shape", -2) / item("native_shape", -1)),
         "modality": arrays.modality.mask(arrays.modality == ""),
         **arrays[list(MEASURES)],
     }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -65,19 +65,23 @@ class Kind(ABC):
         """The targets as `loss` takes them."""
 
     @abstractmethod
-    def build_network(self, encoder: Callable[..., nn.Module]) -> nn.Module:
-        """Build the network around `encoder`, which takes timm's keyword arguments."""
+    def build_head(self, width: int) -> nn.Module:
+        """The layers from an encoder's features to the outputs."""
 
     @abstractmethod
-    def initialise(self, network: nn.Module, training_targets: pd.Series) -> None:
-        """Set the new layers' starting weights."""
+    def initialise(self, head: nn.Module, targets: pd.Series, weights: NDArray[Any]) -> Self:
+        """Set the head's starting weights, for training cases that are drawn by `weights`.
+
+        The kind that comes back gives results as if all had been drawn equally.
+        """
 
     @abstractmethod
-    def loss(self, outputs: Tensor, encoded: Tensor) -> Tensor: ...
+    def loss(self, outputs: Tensor, encoded: Tensor) -> Tensor:
+        """One for each case."""
 
     @abstractmethod
-    def calibrate(self, outputs: Tensor, targets: pd.Series, training_targets: pd.Series) -> Self:
-        """Fit calibration and thresholds, given the outputs and targets of the validation set."""
+    def calibrate(self, outputs: Tensor, targets: pd.Series, balanced: bool) -> Self:
+        """Fit calibration and thresholds on held-out cases. If `balanced`, classes count alike."""
 
     @abstractmethod
     def results(self, outputs: Tensor) -> pd.DataFrame:

@@ -60,13 +60,14 @@ class Classification(LabelKind):
     def loss(self, outputs: Tensor, encoded: Tensor) -> Tensor:
         from torch.nn.functional import cross_entropy
 
-        return cross_entropy(outputs, encoded)
+        return cross_entropy(outputs, encoded, reduction="none")
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.softmax(dim=1)
 
     def predictions(self, probabilities: Floats) -> list[str]:
-        return [self.classes[index] for index in probabilities.argmax(axis=1)]
+        chosen = (probabilities / np.asarray(self.thresholds or 1)).argmax(axis=1)
+        return [self.classes[index] for index in chosen]
 
     def expected_variance(self, metric: str, level: float, support: pd.DataFrame) -> float:
         if len(self.classes) == 2:  # one is the other's mirror, so averaging gains nothing

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
 MAX_CLASSES = 500
+_OFFSET_PRIOR = 1
 
 
 def label_names(found: Sequence[str], rules: TargetRules) -> dict[str, str]:
@@ -61,7 +62,11 @@ class LabelKind(Kind):
     }
 
     classes: Sequence[str]
+    # Outputs become logits as (output - pivot) / temperature + offset.
     temperature: float = 1.0
+    pivots: Sequence[float] = ()
+    offsets: Sequence[float] = ()
+    thresholds: Sequence[float] = ()
 
     @abstractmethod
     def members(self, target: str) -> list[str]:
@@ -89,33 +94,60 @@ class LabelKind(Kind):
     def encode(self, targets: pd.Series) -> NDArray[Any]:
         return np.array(self.strata(targets), dtype=np.float32)
 
-    def prevalence(self, targets: pd.Series) -> Floats:
-        return np.asarray((self.strata(targets).sum() + 0.5) / (len(targets) + 1))
+    def build_head(self, width: int) -> nn.Module:
+        from torch import nn
 
-    def build_network(self, encoder: Callable[..., nn.Module]) -> nn.Module:
-        return encoder(num_classes=len(self.classes))
+        return nn.Linear(width, len(self.classes))
 
-    def initialise(self, network: Any, training_targets: pd.Series) -> None:
+    def initialise(self, head: Any, targets: pd.Series, weights: NDArray[Any]) -> Self:
+        has = self.strata(targets).to_numpy()
+        drawn, real = (
+            self.base_logits((w @ has + 0.5) / (w.sum() + 1)) for w in (weights, np.ones(len(has)))
+        )
         # Starting at the base rates keeps the first gradients from wrecking pretrained features.
-        heads = network.get_classifier()  # a distilled model has two
-        logits = self.base_logits(self.prevalence(training_targets))
-        for head in heads if isinstance(heads, tuple) else [heads]:
-            head.weight.data.zero_()
-            head.bias.data.copy_(head.bias.data.new_tensor(logits))
+        head.weight.data.zero_()
+        head.bias.data.copy_(head.bias.data.new_tensor(drawn))
+        return replace(self, pivots=drawn.tolist(), offsets=real.tolist())
 
-    def calibrate(self, outputs: Tensor, targets: pd.Series, training_targets: pd.Series) -> Self:
+    def calibrate(self, outputs: Tensor, targets: pd.Series, balanced: bool) -> Self:
+        import torch
+
+        outputs = outputs.double()
         truth = outputs.new_tensor(self.encode(targets))
         # Softened as in Platt scaling: a flawless validation set must not yield certainty.
         doubt = 2 / (len(truth) + 2)
-        softened = truth * (1 - doubt) + doubt * self.probabilities(outputs * 0)
-        trials = np.geomspace(0.25, 8, 101).tolist()
-        return replace(
-            self, temperature=min(trials, key=lambda t: self.loss(outputs / t, softened))
-        )
+        softened = truth * (1 - doubt) + doubt * (truth.sum(dim=0) + 0.5) / (len(truth) + 1)
+        evidence, start = outputs - outputs.new_tensor(self.pivots or 0), self.offsets or 0
+        unknowns = outputs.new_zeros(1 + len(self.classes), requires_grad=True)
+        search = torch.optim.LBFGS([unknowns], max_iter=50, line_search_fn="strong_wolfe")
+
+        def fitted() -> tuple[Tensor, Tensor]:
+            return unknowns[0].exp().clamp(0.25, 8), unknowns[1:] + outputs.new_tensor(start)
+
+        def misfit() -> Tensor:
+            search.zero_grad()
+            temperature, offsets = fitted()
+            # A class with few held-out cases keeps near the rate that it has in training.
+            prior = unknowns[1:].square().sum() * _OFFSET_PRIOR / len(truth)
+            loss = self.loss(evidence / temperature + offsets, softened).mean() + prior
+            loss.backward()
+            return loss
+
+        search.step(misfit)
+        temperature, offsets = fitted()
+        kind = replace(self, temperature=temperature.item(), offsets=offsets.tolist())
+        # For calibrated scores, a class's own rate is the threshold of best balanced accuracy.
+        rates = kind.calibrated(outputs).mean(axis=0).clip(1e-6, 1 - 1e-6)
+        return replace(kind, thresholds=rates.tolist() if balanced else ())
+
+    def calibrated(self, outputs: Tensor) -> Floats:
+        # In single precision confident scores round to 1, and tie.
+        logits, new = outputs.double(), outputs.double().new_tensor
+        logits = (logits - new(self.pivots or 0)) / self.temperature + new(self.offsets or 0)
+        return self.probabilities(logits).numpy()
 
     def results(self, outputs: Tensor) -> pd.DataFrame:
-        # In single precision confident scores round to 1, and tie.
-        probabilities = self.probabilities(outputs.double() / self.temperature).numpy()
+        probabilities = self.calibrated(outputs)
         table = pd.DataFrame(probabilities, columns=[f"p_{name}" for name in self.classes])
         table.insert(0, "prediction", self.predictions(probabilities))
         return table

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import compress
 from typing import TYPE_CHECKING, Self
 
@@ -25,8 +24,6 @@ if TYPE_CHECKING:
 class Multilabel(LabelKind):
     name = "multilabel"
     unused_keys = ("positive",)
-
-    thresholds: Sequence[float] = ()
 
     @classmethod
     def read_targets(cls, cells: pd.Series, rules: TargetRules) -> pd.Series:
@@ -68,15 +65,10 @@ class Multilabel(LabelKind):
     def loss(self, outputs: Tensor, encoded: Tensor) -> Tensor:
         from torch.nn.functional import binary_cross_entropy_with_logits
 
-        return binary_cross_entropy_with_logits(outputs, encoded)
+        return binary_cross_entropy_with_logits(outputs, encoded, reduction="none").sum(dim=1)
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.sigmoid()
-
-    def calibrate(self, outputs: Tensor, targets: pd.Series, training_targets: pd.Series) -> Self:
-        # For calibrated scores, the threshold with the best balanced accuracy is the prevalence.
-        calibrated = super().calibrate(outputs, targets, training_targets)
-        return replace(calibrated, thresholds=self.prevalence(training_targets).tolist())
 
     def predictions(self, probabilities: Floats) -> list[str]:
         decided = probabilities >= np.asarray(self.thresholds or 0.5)

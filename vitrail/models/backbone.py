@@ -1,42 +1,65 @@
-"""timm encoders and their pretrained weights."""
+"""Encoders, which turn a frame into a vector: any of timm's, and MONAI's ViT for volumes."""
 
 import logging
-from collections.abc import Callable
+import re
+import sys
 from contextlib import suppress
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
 import timm
+import torch
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import LocalEntryNotFoundError
-from safetensors.torch import load_file
-from timm.models import PretrainedCfg
-from torch import nn
+from timm.models import PretrainedCfg, VisionTransformer
+from torch import Tensor, nn
 
 from vitrail.errors import InputError, VitrailError
-from vitrail.text import did_you_mean
+from vitrail.text import did_you_mean, some
 
 log = logging.getLogger(__name__)
+
+VOLUME_VIT = "monai_vit"
+_VOLUME_PATCH = 8
+# These families are built for one size, and it may be any.
+_RESIZABLE = ["vision_transformer", "vision_transformer_hybrid", "deit", "beit", "eva"]
+_RESIZABLE += ["swin_transformer", "swin_transformer_v2"]
 
 
 def describe(name: str) -> PretrainedCfg:
     """The input size, mean and deviation that go with a model's weights."""
+    if name == VOLUME_VIT:
+        return PretrainedCfg(input_size=(1, 96, 96), mean=(0.5,), std=(0.5,))
     with suppress(RuntimeError):  # an unknown tag
         if ":" not in name and (config := timm.models.get_pretrained_cfg(name)):
             return config
     raise InputError(
-        f"params.yaml: train.model: expected the name of a timm model, found `{name}`."
-        + did_you_mean(name, [*timm.list_models(), *timm.list_pretrained()])
+        f"params.yaml: train.model: expected the name of a timm model or {VOLUME_VIT}, found "
+        f"`{name}`.{did_you_mean(name, [*timm.list_models(), *timm.list_pretrained()])}"
     )
 
 
-def fetch_weights(name: str) -> Path:
+def size_step(name: str) -> int:
+    """An input's side is a multiple of this."""
+    config = describe(name)
+    if name == VOLUME_VIT:
+        return _VOLUME_PATCH
+    if config.fixed_input_size and not timm.models.is_model_in_modules(name, _RESIZABLE):
+        return config.input_size[-1]
+    patch = re.search(r"patch(\d+)", name)
+    return int(patch[1]) if patch and not name.startswith("swin") else 32
+
+
+def fetch_weights(name: str) -> Path | None:
     """From the local cache when they are in it, so that only the first run needs the network."""
+    if name == VOLUME_VIT:
+        return None
     repository = describe(name).hf_hub_id
     if not repository:
         raise InputError(
             f"params.yaml: train.model: `{name}` has no pretrained weights. Choose a model that "
-            "has, or set train.pretrained to false."
+            "has, give train.weights, or set train.pretrained to false."
         )
     with suppress(LocalEntryNotFoundError):
         return Path(hf_hub_download(repository, "model.safetensors", local_files_only=True))
@@ -47,32 +70,67 @@ def fetch_weights(name: str) -> Path:
         raise VitrailError(
             f"The weights of {name} are not cached, and downloading them failed "
             f"({type(error).__name__}). On a connected machine run `hf download {repository} "
-            "model.safetensors`, and copy its ~/.cache/huggingface here."
+            "model.safetensors`, and give that file as train.weights."
         ) from error
 
 
-def encoder(name: str, size: int, weights: Path | None = None) -> Callable[..., nn.Module]:
-    """A factory for the model at `size` pixels. timm resamples the position embedding."""
+def build_encoder(name: str, size: int, weights: Path | None = None, drop_path: float = 0) -> Any:
+    if size % (step := size_step(name)):  # timm would ignore the right and bottom edges
+        raise InputError(
+            f"params.yaml: train.image_size: expected a multiple of {step} for {name}, found "
+            f"{size}. Use {size + step - size % step}."
+        )
+    if name == VOLUME_VIT:
+        encoder: Any = _VolumeViT(size)
+    else:
+        options: dict[str, Any] = {"num_classes": 0}
+        if timm.models.is_model_in_modules(name, _RESIZABLE):
+            options |= {"img_size": size, "drop_path_rate": drop_path}
+        encoder = timm.create_model(name, **options)
+    if weights:
+        _load(encoder, name, weights)
+    return encoder
 
-    def build(**options: Any) -> nn.Module:
-        if weights is not None:
-            options |= {
-                "pretrained": True,
-                "pretrained_cfg_overlay": {"state_dict": load_file(weights)},
-            }
-        try:
-            network: Any = timm.create_model(name, img_size=size, **options)
-        except TypeError as error:
-            raise InputError(
-                f"params.yaml: train.model: expected a Vision Transformer, found `{name}`, which "
-                "takes no image size. Choose one such as vit_small_patch16_224."
-            ) from error
-        patch = getattr(getattr(network, "patch_embed", None), "patch_size", (1,))[0]
-        if size % patch:  # timm would ignore the right and bottom edges
-            raise InputError(
-                f"params.yaml: train.image_size: expected a multiple of {patch}, the patch size "
-                f"of {name}, found {size}. Use {size + patch - size % patch}."
-            )
-        return network  # type: ignore[no-any-return]
 
-    return build
+def _load(encoder: Any, name: str, path: Path) -> None:
+    """timm would pass over keys that do not match, and leave those layers random."""
+    try:
+        state = timm.models.load_state_dict(str(path))
+        # Each family's own filter resamples its position embedding to the size in use.
+        adapt = getattr(sys.modules[type(encoder).__module__], "checkpoint_filter_fn", None)
+        if adapt and len(signature(adapt).parameters) > 1:
+            state = adapt(state, encoder)
+        own = encoder.vit if name == VOLUME_VIT else encoder
+        missing = own.load_state_dict(state, strict=False).missing_keys
+        fault = f"they lack {some(missing)}" if missing else ""
+    except Exception as error:  # a file that is no checkpoint raises nearly anything
+        fault = " ".join(str(error).split())[:300]
+    if fault:
+        raise InputError(f"{path}: expected weights of {name}, but {fault}. Check train.model.")
+
+
+def width_of(encoder: Any) -> int:
+    return int(getattr(encoder, "head_hidden_size", encoder.num_features))
+
+
+def has_patch_tokens(encoder: nn.Module) -> bool:
+    """Whether it is a plain transformer, which works on any subset of its patches."""
+    return type(encoder) is VisionTransformer and encoder.num_prefix_tokens > 0
+
+
+class _VolumeViT(nn.Module):
+    """Takes (batch, slices, rows, columns)."""
+
+    num_features = 192
+
+    def __init__(self, size: int) -> None:
+        from monai.networks.nets.vit import ViT
+
+        super().__init__()
+        width = self.num_features
+        self.vit = ViT(1, size, _VOLUME_PATCH, width, 4 * width, 6, 3, pos_embed_type="sincos")
+
+    def forward(self, volumes: Tensor) -> Tensor:
+        tokens: Tensor = self.vit(volumes[:, None])[0]
+        # A small finding is lost in the mean alone.
+        return torch.lerp(tokens.mean(dim=1), tokens.amax(dim=1), 0.5)

@@ -21,6 +21,7 @@ _RECORD = "bundle.json"
 class Bundle:
     kind: Kind  # classes, calibration and thresholds
     backbone: str
+    precision: str  # `bfloat16` where the hardware has it, or `float32`
     decoding: DecodeRecipe
     preprocessing: Json
     bands: dict[str, list[float] | None]

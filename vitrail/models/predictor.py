@@ -1,6 +1,6 @@
-"""A bundle, loaded and ready to score images."""
+"""A bundle, loaded and ready to score cases."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -12,51 +12,71 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from vitrail.data.image import Image
-from vitrail.errors import VitrailError
-from vitrail.kinds.base import Kind
-from vitrail.models.backbone import encoder
+from vitrail.errors import InputError, VitrailError
+from vitrail.models.backbone import build_encoder
 from vitrail.models.bundle import WEIGHTS, Bundle
-from vitrail.models.device import best_device
-from vitrail.models.preprocessing import Normalise, Preprocessing
+from vitrail.models.device import best_device, computing, has_bf16
+from vitrail.models.network import Network
+from vitrail.models.preprocessing import Frames, Preprocessing
 
-BATCH = 64
-
-
-def assemble(
-    kind: Kind, build_encoder: Callable[..., nn.Module], preprocessing: Preprocessing
-) -> nn.Sequential:
-    return nn.Sequential(Normalise(preprocessing), kind.build_network(build_encoder))
+_BATCH = {"cpu": 16, "cuda": 128}
 
 
 @torch.no_grad()
-def outputs_of(network: nn.Module, batches: Iterable[Tensor]) -> Tensor:
-    device = next(network.parameters()).device
+def features_of(network: Network, frames: Iterable[NDArray[np.uint8]], precision: str) -> Tensor:
+    """Batches are padded to one size, so that a frame's features do not depend on its company."""
+    device, waiting, parts = network.mean.device, iter(frames), []
+    size = _BATCH[device.type]
     network.eval()
-    # TF32 would make a score depend on the machine that computed it.
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        return torch.cat([network(batch.to(device).float()).float().cpu() for batch in batches])
+    # TF32 would make a full-precision score depend on the machine that computed it.
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False), computing(device, precision):
+        while some := list(islice(waiting, size)):
+            batch = np.zeros((size, max(3, len(some[0])), *some[0].shape[1:]), np.uint8)
+            for slot, frame in zip(batch, some, strict=False):
+                slot[:] = frame
+            parts.append(network.encode(torch.from_numpy(batch).to(device))[: len(some)])
+    return torch.cat(parts)
+
+
+def owners_of(counts: Sequence[int] | NDArray[np.intp]) -> Tensor:
+    return torch.from_numpy(np.repeat(np.arange(len(counts)), counts))
 
 
 class Predictor:
-    """Scores in full precision, so that a score does not depend on the batch that it was in."""
-
     def __init__(self, folder: Path, identity: str | None = None) -> None:
         self.bundle = Bundle.load(folder, identity)
         self.preprocessing = Preprocessing(**self.bundle.preprocessing)
-        build = encoder(self.bundle.backbone, self.preprocessing.size)
-        self.network = assemble(self.bundle.kind, build, self.preprocessing)
+        encoder = build_encoder(self.bundle.backbone, self.preprocessing.size)
+        self.network = Network(encoder, self.bundle.kind, self.preprocessing)
         self.network.load_state_dict(load_file(folder / WEIGHTS))
-        self.network.to(best_device())
+        self.network.to(device := best_device())
+        if self.bundle.precision == "bfloat16" and has_bf16(device):
+            for layer in encoder.modules():  # once, in place of a cast in every batch
+                if type(layer) is nn.Linear:
+                    layer.bfloat16()
 
-    def score(self, images: Iterable[Image]) -> pd.DataFrame:
-        return self.score_squares(map(self.preprocessing.to_square, images))
+    def score(self, cases: Iterable[Sequence[Image]]) -> pd.DataFrame:
+        """One row of results for each case, given as its images."""
 
-    def score_squares(self, squares: Iterable[NDArray[np.uint8]]) -> pd.DataFrame:
-        outputs = outputs_of(self.network, self._batches(iter(squares)))
+        def frames(image: Image) -> Frames:
+            if refusal := self.preprocessing.refusal(image):
+                raise InputError(f"An image {refusal}.")
+            return self.preprocessing.frames(image)
+
+        return self.score_frames([frames(image) for image in images] for images in cases)
+
+    @torch.no_grad()
+    def score_frames(self, cases: Iterable[Sequence[Frames]]) -> pd.DataFrame:
+        counts: list[int] = []
+
+        def frames() -> Iterator[NDArray[np.uint8]]:
+            for parts in cases:
+                counts.append(sum(map(len, parts)))
+                for part in parts:
+                    yield from part
+
+        features = features_of(self.network, frames(), self.bundle.precision)
+        outputs = self.network.decide(features, owners_of(counts).to(features.device)).cpu()
         if not outputs.isfinite().all():
             raise VitrailError("The model gave outputs that are not numbers. Train it again.")
         return self.bundle.kind.results(outputs)
-
-    def _batches(self, squares: Iterator[NDArray[np.uint8]]) -> Iterator[Tensor]:
-        while batch := list(islice(squares, BATCH)):
-            yield self.preprocessing.stack(batch, len(batch))

@@ -1,14 +1,15 @@
 """The one way from a decoded image to a network's input."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from vitrail.data.image import Image, resize
+
+Frames = NDArray[np.uint8]  # (frames, channels, size, size)
 
 
 @dataclass(frozen=True)
@@ -17,34 +18,39 @@ class Preprocessing:
     mean: Sequence[float]
     std: Sequence[float]
     ct_window: Sequence[float]  # the Hounsfield units shown as black and as white
+    # A `bag` has a frame for each image, slice or tile. A `volume` is one cube, slices as channels.
+    layout: Literal["image", "bag", "volume"] = "image"
+    stacks: bool = False  # each file is a volume, a cine loop or a slide
+    most_frames: int = 1  # of a file; a longer one is thinned evenly
+    bag_column: str | None = None  # joins rows into a case
 
-    def to_square(self, image: Image) -> NDArray[np.uint8]:
-        """(channels, size, size). The whole image is kept: a crop could cut off the finding."""
+    def refusal(self, image: Image) -> str | None:
+        if image.is_volume == self.stacks:
+            return None
+        if self.stacks:
+            return "is a single image, and this model takes volumes"
+        return f"has {len(image.pixels)} frames, and this model takes one"
+
+    def frame_count(self, shape: Sequence[int]) -> int:
+        return min(int(shape[0]), self.most_frames) if self.layout == "bag" and self.stacks else 1
+
+    def frames(self, image: Image) -> Frames:
+        """The whole of each frame is kept: a crop could cut off the finding."""
+        planes = image.pixels if image.is_volume else image.pixels[None]
+        if self.layout == "volume":
+            grey = np.stack([self._square(replace(image, pixels=p)).mean(axis=2) for p in planes])
+            cube = resize(
+                grey.reshape(len(grey), -1, 1).astype(np.float32), self.size, self.size**2
+            )
+            return np.asarray(np.rint(cube), np.uint8).reshape(1, *[self.size] * 3)
+        count = self.frame_count(image.pixels.shape)
+        chosen = (planes[(2 * n + 1) * len(planes) // (2 * count)] for n in range(count))
+        squares = np.stack([self._square(replace(image, pixels=plane)) for plane in chosen])
+        return squares.transpose(0, 3, 1, 2)
+
+    def _square(self, image: Image) -> NDArray[np.uint8]:
         if image.pixels.dtype == np.uint8:
-            square = resize(image.pixels, self.size, self.size)
-        else:
-            low, high = self.ct_window
-            unit = resize(image.intensities((low, high)), self.size, self.size)
-            square = np.rint(unit * 255).astype(np.uint8)
-        return square.transpose(2, 0, 1)
-
-    def stack(self, squares: Iterable[NDArray[np.uint8]], count: int, channels: int = 3) -> Tensor:
-        batch = np.empty((count, channels, self.size, self.size), dtype=np.uint8)
-        for slot, square in zip(batch, squares, strict=True):
-            slot[:] = square
-        return torch.from_numpy(batch)
-
-
-class Normalise(torch.nn.Module):
-    """From 0-255, grey or colour, to what the pretrained weights expect."""
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, preprocessing: Preprocessing) -> None:
-        super().__init__()
-        for name, values in (("mean", preprocessing.mean), ("std", preprocessing.std)):
-            self.register_buffer(name, 255 * torch.tensor(values).view(-1, 1, 1))
-
-    def forward(self, images: Tensor) -> Tensor:
-        return (images - self.mean) / self.std
+            return resize(image.pixels, self.size, self.size)
+        low, high = self.ct_window
+        unit = resize(image.intensities((low, high)), self.size, self.size)
+        return np.asarray(np.rint(unit * 255), dtype=np.uint8)

@@ -36,6 +36,10 @@ def _not_blank(value: str) -> str:
     return value.strip()
 
 
+def _one_of(*choices: str) -> AfterValidator:
+    return AfterValidator(lambda value: choose(value, choices))
+
+
 def _consent_rule(value: Any) -> Any:
     if not isinstance(value, str):
         return value
@@ -72,6 +76,14 @@ class Window(Section):
     width: float = Field(default=2000, gt=0)
 
 
+class Tiles(Section):
+    """How a whole-slide image becomes a bag of tiles."""
+
+    count: int = Field(default=64, ge=1, le=4096)
+    side: int = Field(default=224, ge=16, le=1024)
+    microns: Annotated[float, Field(gt=0)] | None = None  # a pixel
+
+
 class Data(Section):
     manifest: Text | None = None
     root: Text | None = None
@@ -83,6 +95,7 @@ class Data(Section):
     )
     label: Text = Field(description="Name the column that the model should predict.")
     case: Text | None = None
+    bag: Text | None = None
     split: Text | None = None
     attributes: Texts = []
     acquisition: Texts = []
@@ -98,6 +111,7 @@ class Data(Section):
     missing: Texts = []
     max_side: int = Field(default=512, ge=32, le=8192)
     window: Window = Window()
+    tiles: Tiles | None = None
 
     @model_validator(mode="after")
     def _says_where(self) -> Self:
@@ -199,13 +213,32 @@ class Split(Section):
 class Train(Section):
     model: Text = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
     pretrained: bool = True
+    weights: Text | None = None
+    method: Annotated[str, _one_of("full", "lora", "linear")] = "full"
     max_minutes: Annotated[float, Field(gt=0)] | None = None
     steps: Annotated[int, Field(gt=0)] | None = None
     seed: int = Field(default=0, ge=0, lt=2**32)
-    learning_rate: float = Field(default=2e-4, gt=0, le=1)
-    batch_size: int = Field(default=32, ge=2)
+    learning_rate: Annotated[float, Field(gt=0, le=1)] | None = None
+    batch_size: Annotated[int, Field(ge=2)] | None = None
     image_size: Annotated[int, Field(ge=16, le=2048)] | None = None
-    mirror: bool = False
+    mirror: bool | None = None
+    token_drop: Annotated[float, Field(ge=0, le=0.9)] | None = None
+    balance: bool = True
+    groups: Annotated[str, _one_of("none", "reweight", "dro")] = "none"
+    pretrain: Annotated[str, _one_of("none", "mae", "dino", "simclr")] = "none"
+    trials: int = Field(default=0, ge=0, le=1000)
+    folds: int = Field(default=0, ge=0, le=50)
+    precision: Annotated[str, _one_of("bfloat16", "float32")] = "bfloat16"
+    compile: Annotated[str, _one_of("none", "blocks", "graphs")] | None = None
+    torchrun: Text | None = None
+    replay: Annotated[int, Field(ge=1)] | None = None
+
+    @field_validator("folds")
+    @classmethod
+    def _leaves_some_out(cls, folds: int) -> int:
+        if folds == 1:
+            raise ValueError("expected 2 or more folds, or 0 for none, found 1.")
+        return folds
 
     @model_validator(mode="after")
     def _has_a_budget(self) -> Self:
@@ -221,9 +254,7 @@ class Gates(Section):
     non_inferiority: Limits | None = None
     fairness: Limits | None = None
     min_patients: int = Field(default=30, ge=1)
-    approval: Annotated[str, AfterValidator(lambda v: choose(v, ["automatic", "required"]))] = (
-        "automatic"
-    )
+    approval: Annotated[str, _one_of("automatic", "required")] = "automatic"
 
     @field_validator("fairness")
     @classmethod

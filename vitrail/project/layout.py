@@ -48,6 +48,7 @@ class Project:
     def manages(self, path: Path) -> bool:
         """Whether `path` is config, state or a step's output."""
         own = [self.params, self.pipelines, self.suites, self.state, self.cache, self.reports]
+        own.append(self.artifact("checkpoints"))
         own += [self.root / name for name in ("dvc.yaml", "dvc.lock", ".dvc", ".git")]
         own += [self.artifact(config.stem) for config in self.artifact("define").glob("*.json")]
         return any(map(path.resolve().is_relative_to, [*own, self.artifact("define")]))
@@ -72,6 +73,10 @@ class Project:
     @property
     def code_stamp(self) -> Path:
         return self.state / "code.json"
+
+    @property
+    def weights_pin(self) -> Path:
+        return self.state / "weights.json"
 
     @property
     def opponent_pin(self) -> Path:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
 
 import pandas as pd
 
@@ -13,44 +12,69 @@ from vitrail.data.measures import measure
 from vitrail.data.parallel import map_files
 from vitrail.errors import InputError
 from vitrail.models.predictor import Predictor
+from vitrail.models.preprocessing import Frames
 from vitrail.text import some
 
 
 @dataclass(frozen=True)
 class ScoredBatch:
-    """The tables have the manifest's index, less the files that could not be read."""
+    """The tables are indexed by each case's first row, and lack cases that could not be read."""
 
     results: pd.DataFrame
-    measures: pd.DataFrame
+    measures: pd.DataFrame  # the mean over a case's images, if asked for
+    inputs: list[str]
     unreadable: list[str]  # each file, with why
 
 
-def score_files(predictor: Predictor, manifest: Manifest) -> ScoredBatch:
-    measures: dict[int, dict[str, float]] = {}
+def score_files(predictor: Predictor, manifest: Manifest, measured: bool = False) -> ScoredBatch:
+    preprocessing, cases = predictor.preprocessing, _cases(predictor, manifest)
+    measures: dict[object, dict[str, float]] = {}
     unreadable: list[str] = []
 
-    def load(name: str) -> tuple[Any, dict[str, float]] | str:
-        if not name:
-            return "a row that names no image"
-        try:
-            image = decode(read_source(manifest.root / name), predictor.bundle.decoding)
-            if image.is_volume:
-                raise Unreadable(f"has {len(image.pixels)} frames, and this model takes one")
-        except Unreadable as error:
-            return f"{manifest.root / name}: {error}"
-        return predictor.preprocessing.to_square(image), measure(image)
+    def load(names: list[str]) -> list[tuple[Frames, dict[str, float]]] | str:
+        loaded = []
+        for name in names:
+            if not name:
+                return "a row that names no image"
+            try:
+                image = decode(read_source(manifest.root / name), predictor.bundle.decoding)
+                if refusal := preprocessing.refusal(image):
+                    raise Unreadable(refusal)
+            except Unreadable as error:  # the rest of a bag could look falsely clear
+                return f"{manifest.root / name}: {error}"
+            loaded.append((preprocessing.frames(image), measure(image) if measured else {}))
+        return loaded
 
-    def squares() -> Iterator[Any]:
-        loaded = map_files("scoring", load, manifest.images.tolist())
-        for row, outcome in zip(manifest.images.index, loaded, strict=True):
+    def readable() -> Iterator[list[Frames]]:
+        outcomes = map_files("scoring", load, list(cases.values()))
+        for row, outcome in zip(cases, outcomes, strict=True):
             if isinstance(outcome, str):
                 unreadable.append(outcome)
             else:
-                square, measures[row] = outcome
-                yield square
+                frames, own = zip(*outcome, strict=True)
+                measures[row] = {name: sum(m[name] for m in own) / len(own) for name in own[0]}
+                yield list(frames)
 
-    readable = squares()
-    if (first := next(readable, None)) is None:
+    stream = readable()
+    if (first := next(stream, None)) is None:
         raise InputError(f"No image could be read. {some(unreadable, 3)}.")
-    results = predictor.score_squares(chain([first], readable)).set_axis(list(measures))
-    return ScoredBatch(results, pd.DataFrame.from_dict(measures, orient="index"), unreadable)
+    results = predictor.score_frames(chain([first], stream)).set_axis(list(measures))
+    inputs = ["|".join(str(manifest.root / name) for name in cases[row]) for row in measures]
+    table = pd.DataFrame(measures.values(), index=results.index)
+    return ScoredBatch(results, table, inputs, unreadable)
+
+
+def _cases(predictor: Predictor, manifest: Manifest) -> dict[object, list[str]]:
+    column, images = predictor.preprocessing.bag_column, manifest.images
+    if column is None:
+        return {row: [image] for row, image in images.items()}
+    if (bags := manifest.column(column)) is None:
+        raise InputError(
+            f"This model scores all images with the same `{column}` together. Give it a manifest "
+            "that has that column."
+        )
+    first_rows: dict[str, object] = {}
+    cases: dict[object, list[str]] = {}
+    for (row, image), bag in zip(images.items(), bags.tolist(), strict=True):
+        cases.setdefault(first_rows.setdefault(bag, row) if bag else row, []).append(image)
+    return cases

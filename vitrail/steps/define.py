@@ -29,6 +29,7 @@ def resolved_files(project: Project, config: Config) -> dict[Path, bytes]:
         "train": {
             "problem": config.problem.name,
             "train": config.train.model_dump(),
+            "bag": config.data.bag,
             "columns": config.data.read_by_model,
             "ct_window": [window.center - window.width / 2, window.center + window.width / 2],
         },

@@ -12,8 +12,7 @@ from vitrail.data.consent import require_consent
 from vitrail.data.decode import decode, read_source
 from vitrail.data.delivery import open_delivery
 from vitrail.data.digests import Cache
-from vitrail.data.image import DecodeRecipe
-from vitrail.data.ingest import gather, paths_of
+from vitrail.data.ingest import decode_recipe, gather, paths_of
 from vitrail.data.inventory import Inventory, take_inventory
 from vitrail.data.readings import method_of, take_readings
 from vitrail.data.split import split_cases
@@ -57,7 +56,7 @@ def receive(project: Project, path: Path) -> Delivery:
     with suppress(InputError):
         fitted = kind.fit(targets[targets != ""], data.target_rules)
     key = load_key(project) if has_key(project) else Key(secrets.token_bytes(32))
-    recipe, paths = DecodeRecipe(data.max_side), paths_of(inventory, manifest.root)
+    recipe, paths = decode_recipe(data), paths_of(inventory, manifest.root)
     known = reusable(project.artifact("ingest"), method_of(recipe)) if paths else None
     contents = gather(
         inventory, data, fitted, key.pseudonyms, lambda: take_readings(paths, recipe, known)

@@ -15,6 +15,7 @@ from vitrail.project.setup import make_ready, require_state
 from vitrail.project.snapshots import take_snapshot
 from vitrail.release.registry import opponent_pin
 from vitrail.steps import checks, define, prepare, release, train
+from vitrail.steps.jobs import weights_pin
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +71,9 @@ def do_work(project: Project, name: str) -> None:
     # The opponent follows from the ledger, which DVC cannot see, and from the trained model.
     if name in ("scan", "train"):
         write_if_changed(project.opponent_pin, opponent_pin(project))
+    if name == "scan":
+        weights = define.step_config(project, "train")["train"]["weights"]
+        write_if_changed(project.weights_pin, weights_pin(project, weights))
 
 
 def run_step(project: Project, name: str) -> StepReport:

@@ -11,6 +11,7 @@ from vitrail.project.code import code_stamp
 from vitrail.project.layout import Project
 from vitrail.release.registry import opponent_pin
 from vitrail.steps.define import resolved_files
+from vitrail.steps.jobs import weights_pin
 from vitrail.steps.prepare import awaits_synthetic_cohort, own_inventory
 from vitrail.steps.runner import WORK
 
@@ -31,6 +32,10 @@ def staleness(
         for path, content in resolved_files(project, config).items()
     }
     expected[project.opponent_pin] = opponent_pin(project), "the champion changed"
+    expected[project.weights_pin] = (
+        weights_pin(project, config.train.weights),
+        "its weights changed",
+    )
     expected[project.code_stamp] = code_stamp(), "vitrail changed"
     pending: dict[Path, str] = {p: why for p, (new, why) in expected.items() if not holds(p, new)}
 

@@ -1,28 +1,31 @@
 """Stage 3: train a candidate, and score it and its opponent on the test set."""
 
 import logging
-import math
+import shutil
 import time
 from importlib.metadata import version
+from itertools import islice
 from pathlib import Path
 
 import pandas as pd
 
-from vitrail.data.split import sides_in_use
+from vitrail.data.bags import one_row_each
 from vitrail.data.store import Store, group_column
-from vitrail.errors import InputError
-from vitrail.files import new_folder, read_record, write_bytes, write_record
+from vitrail.files import Json, new_folder, read_record, write_bytes, write_record
 from vitrail.models.bundle import Bundle, identity_of
-from vitrail.monitoring.drift import features, save_reference
+from vitrail.monitoring.drift import MEASURES, features, save_reference
 from vitrail.progress import progress
 from vitrail.project.layout import Project
-from vitrail.project.sides import record_sides
 from vitrail.release.ledger import read_ledger
 from vitrail.release.registry import PIN_FORMAT, publish, tracker, trained_bundle
 from vitrail.stats.evaluation import Evaluation, estimate_all
 from vitrail.steps.define import step_config
+from vitrail.steps.jobs import forget_other_jobs, make_job, recording, training_rows
 from vitrail.steps.prepare import cases_with_sides, open_store
-from vitrail.text import quoted
+from vitrail.text import metric_name
+from vitrail.training.job import FORMAT as JOB_FORMAT
+from vitrail.training.job import RECORD
+from vitrail.training.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
@@ -33,18 +36,13 @@ _WRAP_UP_SECONDS = 3  # for calibration, and for handing the model to MLflow and
 def train(project: Project) -> None:
     started = time.monotonic()
     config, store = step_config(project, "train"), open_store(project)
-    cases = cases_with_sides(project, store)
-    _require_trainable(store, cases, config["columns"])
-    record_sides(project, sides_in_use(cases))  # a split with an accepted leak is not yet on record
-    from vitrail.models.backbone import fetch_weights
-    from vitrail.training.recipe import Recipe
-    from vitrail.training.trainer import train_bundle
+    rows, recipe = training_rows(project, store, config), Recipe(**config["train"])
+    from vitrail.training.launch import launch
 
-    recipe, mlflow = Recipe(**config["train"]), tracker(project)
-    before_download = time.monotonic()
-    weights = fetch_weights(recipe.model) if recipe.pretrained else None
-    started += time.monotonic() - before_download  # a slow network must not shorten training
-    budget = 60 * recipe.max_minutes if recipe.max_minutes else math.inf
+    mlflow, parent = tracker(project), project.artifact("checkpoints") / "train"
+    spent = time.monotonic() - started + _WRAP_UP_SECONDS
+    job = make_job(project, store, rows, config, recipe, parent, spent)
+    forget_other_jobs(job)
     versions = {"data_version": store.data_version, "code_version": config["code"]}
     tags = versions | {"kind": store.kind.name, "synthetic": str(store.synthetic).lower()}
     tags |= {package: version(package) for package in ("torch", "timm")}
@@ -52,61 +50,51 @@ def train(project: Project) -> None:
     with new_folder(project.artifact("train")) as folder:
         with mlflow.run(config["problem"], tags) as run:
             mlflow.log(run, params=config["train"] | versions)
-            bundle = folder / trained_bundle(project).name
-            reached = train_bundle(
-                store,
-                cases[cases.side == "train"],
-                cases[cases.side == "validation"],
-                recipe,
-                weights,
-                tuple(config["ct_window"]),
-                origin={"problem": config["problem"], "code_version": config["code"]},
-                folder=bundle,
-                deadline=started + budget - _WRAP_UP_SECONDS,
-                curves=lambda step, values: mlflow.log(run, metrics=values, step=step),
+            with recording(mlflow, config["problem"], run) as events:
+                launch(job, rows, events)
+            record = read_record(Path(job.folder, RECORD), JOB_FORMAT)
+            bundle = Path(job.folder, "bundle").rename(folder / trained_bundle(project).name)
+            reached = {k: v for k, v in record["reached"].items() if k != "figures"}
+            mlflow.log(
+                run, params={f"realised_{k}": v for k, v in (record["used"] | reached).items()}
             )
-            mlflow.log(run, params={f"realised_{name}": v for name, v in reached.items()})
             identity, ledger = str(identity_of(bundle)), read_ledger(project)
             if known := ledger.version_of(identity):
                 place = ledger.models[known]["mlflow"]
             else:
-                place = mlflow.register(run, config["problem"], bundle, identity)
-        write_record(folder / "training.json", FORMAT, reached | {"mlflow_run": run})
+                place = mlflow.register(run, config["problem"], bundle, identity, job.bag_column)
+        write_record(folder / RECORD, FORMAT, record | {"mlflow_run": run})
         publish(
             project, bundle, identity, versions | {"mlflow": place, "synthetic": store.synthetic}
         )
+    shutil.rmtree(parent)
+    _summarise(record, store.kind.metrics[0])
+
+
+def _summarise(record: Json, metric: str) -> None:
+    plan, reached, levels = record["used"], record["reached"], dict(record["validation"])
     log.info(
-        "  %s steps (%.1f epochs) at %s px, %s on %s",
-        *(reached[name] for name in ("steps", "epochs", "image_size", "precision", "device")),
+        "  %s steps (%.1f epochs) of %s at %s px, learning rate %g, %s.",
+        *(reached["steps"], reached["epochs"], plan["batch_size"], plan["image_size"]),
+        *(plan["learning_rate"], "mirrored" if plan["mirror"] else "never mirrored"),
     )
-
-
-def _require_trainable(store: Store, cases: pd.DataFrame, columns: list[str]) -> None:
-    source = cases.source[cases.side == "train"].iloc[0]
-    if not source:
-        raise InputError("params.yaml: data.image: training needs images. Say where they are.")
-    if len(store.arrays["shape"][source]) == 4:
-        raise InputError(
-            "The data is volumes or cine loops. vitrail validates and audits those, but trains on "
-            "single images only. Point data.image at one slice a row."
-        )
-    if columns:
-        raise InputError(
-            f"params.yaml: a `{store.kind.name}` model reads images only, and would ignore "
-            f"{quoted(columns)}. Remove data.inputs and data.text to train."
-        )
+    if (overall := levels.pop("everyone", None)) is not None:
+        worst = f", and {min(levels.values()):.3f} in its worst group" if levels else ""
+        how = "Cross-validated" if "cross_validation" in record else "Validation"
+        log.info("  %s %s %.3f%s.", how, metric_name(metric), overall, worst)
 
 
 def evaluate(project: Project) -> None:
     step_config(project, "evaluate")
     store, folder = open_store(project), project.artifact("evaluate")
     cases = cases_with_sides(project, store)
-    test = cases[cases.side == "test"].reset_index(drop=True)
+    test = one_row_each(cases[cases.side == "test"])
     kind, candidate = store.kind, str(identity_of(trained_bundle(project)))
     results = _score(trained_bundle(project), candidate, store, test)
 
     opponent = read_record(project.opponent_pin, PIN_FORMAT)["bundle"]
-    obstacle = opponent and _obstacle(Bundle.load(project.bundle(opponent), opponent), store)
+    own = Bundle.load(trained_bundle(project))
+    obstacle = opponent and _obstacle(Bundle.load(project.bundle(opponent), opponent), own)
     rival = None
     if opponent and not obstacle:
         rival = kind.scored(_score(project.bundle(opponent), opponent, store, test), test.target)
@@ -118,7 +106,8 @@ def evaluate(project: Project) -> None:
 
     per_case = test[["case", "patient", "source", "target"]].join(results)
     write_bytes(folder / "cases.parquet", per_case.to_parquet())
-    measures = store.arrays.loc[test.source]
+    sources = test.sources.explode()
+    measures = store.arrays.loc[sources, MEASURES].groupby(sources.index).mean()
     reference = features(results, measures, attributes, groups.drop(columns=store.attributes))
     save_reference(reference, test.patient, folder / "reference")
     Evaluation(candidate, opponent, obstacle, store.data_version, store.synthetic, estimates).save(
@@ -130,12 +119,18 @@ def _score(bundle: Path, identity: str, store: Store, test: pd.DataFrame) -> pd.
     from vitrail.models.predictor import Predictor
 
     predictor = Predictor(bundle, identity)
-    return predictor.score(progress("scoring", len(test), store.images(test.source)))
+    images = store.images(test.sources.explode())
+    cases = (list(islice(images, len(sources))) for sources in test.sources)
+    return predictor.score(progress("scoring", len(test), cases))
 
 
-def _obstacle(opponent: Bundle, store: Store) -> str | None:
-    if not store.kind.comparable(opponent.kind):
+def _obstacle(opponent: Bundle, candidate: Bundle) -> str | None:
+    if not candidate.kind.comparable(opponent.kind):
         return "it was trained for another kind or other classes"
-    if opponent.decoding != store.recipe:
-        return "its images were decoded differently (data.max_side, or another release)"
+    if opponent.decoding != candidate.decoding:
+        return "its images were decoded differently (data.max_side, data.tiles, or another release)"
+    if any(
+        opponent.preprocessing[k] != candidate.preprocessing[k] for k in ("stacks", "bag_column")
+    ):
+        return "it takes another sort of case (single images, volumes, or data.bag)"
     return None

@@ -43,7 +43,7 @@ def predict(project: Project, source: Path, out: Path, model: str = "@champion")
 
     predictor = _predictor(project, ledger.identity(version))
     batch = score_files(predictor, manifest)
-    inputs = [str(manifest.root / name) for name in manifest.images[batch.results.index]]
+    inputs = batch.inputs
     predictor.bundle.kind.write_predictions(inputs, batch.results, out)
     return {
         "model": version,
@@ -86,7 +86,7 @@ def monitor(project: Project, source: Path) -> Json:
     from vitrail.serving.batch import score_files
 
     predictor = _predictor(project, identity)
-    batch = score_files(predictor, manifest)
+    batch = score_files(predictor, manifest, measured=True)
     rows = batch.results.index
     manifest = manifest.select(rows)
     patients = _patients(manifest, data.patient_column)

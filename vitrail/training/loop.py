@@ -1,133 +1,205 @@
-"""The training loop. Its schedule follows the clock or the step count, whichever ends first."""
+"""The training loop: one for every objective, device and number of processes."""
 
+import logging
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from vitrail.errors import InputError
-from vitrail.models.device import has_bf16
+from vitrail.files import Json
+from vitrail.models.device import computing
 from vitrail.progress import progress
-from vitrail.training.augment import augment
-from vitrail.training.recipe import Recipe
+from vitrail.training.feed import Batch, Feed
+from vitrail.training.journal import Journal
+from vitrail.training.objective import Objective
+from vitrail.training.optimiser import Optimiser, rate_at
+from vitrail.training.pace import Pace
 
-MAX_EPOCHS = 40  # of a timed run: small data is memorised by then, however much time is left
-_MIN_STEP_LIMIT = 300
-_LEAST_SHARE = 0.5  # of max_minutes
-_WARM_UP = 0.1
-_HEAD_RATE = 10  # new layers learn this much faster than pretrained ones
-_WEIGHT_DECAY = 0.05
-_CURVE_POINTS = 40
-_CHECKS = (0.4, 0.6, 0.8, 1.0)  # shares of the schedule after which the model is validated
+log = logging.getLogger(__name__)
+
+_POINTS, _MOST_STEPS_APART = 40, 500  # at a point, the weights are checked and may be saved
+_MOST_RECOVERIES = 3
+_NOISE = 0.005  # an earlier checkpoint must be better by this, since later ones usually are
 
 Curves = Callable[[int, dict[str, float]], None]
 
 
 @dataclass(frozen=True)
-class Fitted:
-    steps: int
-    best_step: int
-    images_per_second: float
+class Validation:
+    run: Callable[[], tuple[dict[str, float], Tensor]]  # figures with a `score`, and outputs
+    share_of_step: float  # about what it costs, in steps
 
 
-def fit(
-    network: nn.Module,
-    loss_of: Callable[[Tensor, Tensor], Tensor],
-    images: Tensor,
-    targets: Tensor,
-    validate: Callable[[], tuple[float, dict[str, float]]],
-    recipe: Recipe,
-    deadline: float,
-    curves: Curves,
-) -> Fitted:
-    """Train until `deadline` (of `time.monotonic`), and leave the best weights in `network`.
+class Loop:
+    def __init__(
+        self, name: str, objective: Objective, feed: Feed, journal: Journal, curves: Curves
+    ) -> None:
+        self.name, self.feed, self.journal, self.curves = name, feed, journal, curves
+        self.team, self.plan = feed.team, objective.plan
+        self.objective = objective.to(self.team.device)
+        self.optimiser = Optimiser(objective, objective.network.encoder, self.plan)
+        self.model = self.team.share(_compiled(objective, self.plan.compile))
+        self.state: Json = {"recoveries": 0, "parts": 1, "best": None, "working": 0.0}
 
-    `validate` gives the score that the weights are chosen on, and values for the curves.
-    """
-    device = next(network.parameters()).device
-    batch_size = min(recipe.batch_size, len(images))
-    limit = recipe.steps or max(_MIN_STEP_LIMIT, MAX_EPOCHS * len(images) // batch_size)
-    optimiser = _optimiser(network, recipe)
-    generator = torch.Generator(device).manual_seed(recipe.seed)
-    precision = torch.autocast(device.type, torch.bfloat16, enabled=has_bf16(device))
+    def run(self, pace: Pace, validation: Validation | None) -> Json:
+        """Leaves the best weights in the objective. Returns what was reached."""
+        if saved := self.team.agree(self.journal.read(self.name)):
+            self.state = saved["state"]
+            pace = Pace(pace.steps, saved["seconds"], pace.replay, saved["realised"])
+            if pace.done < 1:
+                log.info("  Resuming %s at step %s.", self.name, len(pace.realised))
+                self._restore(saved["weights"])
+        if pace.done < 1:
+            self._train(pace, validation)
+        best, steps = self.state["best"], len(pace.realised)
+        self.objective.load_state_dict(best["weights"])
+        return {key: best[key] for key in ("figures", "outputs")} | {
+            "steps": steps,
+            "best_step": best["step"],
+            "cases_per_second": steps * self.feed.size / self.state["working"],
+            "recoveries": self.state["recoveries"],
+            "schedule": pace.realised,
+        }
 
-    started = time.monotonic()
-    if recipe.max_minutes:  # a slow start must not leave the model untrained
-        deadline = max(deadline, started + _LEAST_SHARE * 60 * recipe.max_minutes)
-    checks, checking = list(_CHECKS), 0.0
-    best: tuple[float, int, dict[str, Tensor]] | None = None
-    losses: list[Tensor] = []
-    done, points = 0.0, 0
-    with progress("training", 100) as bar:
-        for step, chosen in enumerate(_batches(images, batch_size, recipe.seed), start=1):
-            rate = _rate(max(done, 0.5 / limit))
-            for group in optimiser.param_groups:
-                group["lr"] = group["peak"] * rate
-            network.train()
-            batch = augment(images[chosen].to(device), recipe.mirror, generator)
-            with precision:
-                outputs = network(batch)
-            loss = loss_of(outputs.float(), targets[chosen].to(device))
-            loss.backward()
-            nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
-            optimiser.step()
-            optimiser.zero_grad()
-            losses.append(loss.detach())
-
-            # Time for the last validation is held back once the first has shown what it costs.
-            reserve = checking / max(1, len(_CHECKS) - len(checks))
-            by_clock = (time.monotonic() - started) / max(deadline - reserve - started, 1e-9)
-            done = min(1.0, max(done, step / limit, by_clock))
-            if int(done * _CURVE_POINTS) > points:  # reading the loss waits for the device
-                points, mean = int(done * _CURVE_POINTS), torch.stack(losses).mean().item()
-                if not math.isfinite(mean):
-                    raise InputError(
-                        f"Training diverged by step {step}: the loss is not a number. "
-                        f"Lower train.learning_rate from {recipe.learning_rate:g}."
+    def _train(self, pace: Pace, validation: Validation | None) -> None:
+        good, losses, since = self._snapshot(), [], time.monotonic()
+        reserve, start = 0.0, len(pace.realised)
+        with progress(self.name, 100) as bar:
+            for step, batch in enumerate(self.feed.batches(start), start=start + 1):
+                before = pace.done
+                rate = rate_at(before) / 2 ** self.state["recoveries"]
+                losses.append(self._step(batch, step, before, rate))
+                done = self.team.agree(pace.after_step(reserve))
+                pace.realised.append(done)
+                check = any(before < share <= done for share in [*self.plan.checks, 1])
+                at_point = int(done * _POINTS) > int(before * _POINTS)
+                if not (check or at_point or step % _MOST_STEPS_APART == 0):
+                    continue
+                # Only here does the host wait for the device.
+                loss, steps = torch.stack(losses).mean().item(), len(losses)
+                seconds = time.monotonic() - since
+                self.state["working"] += seconds
+                if validation and step > start + steps:
+                    reserve = validation.share_of_step * seconds / steps
+                if not nn.utils.get_total_norm(self.optimiser.parameters).isfinite():
+                    self._recover(good, step, done)
+                self.curves(
+                    step, {"train_loss": loss, "learning_rate": self.plan.learning_rate * rate}
+                )
+                if check:
+                    self._check(step, validation)
+                good = self._snapshot() if done < 1 else None
+                if done >= 1 or self.journal.due:
+                    progress_ = {"seconds": pace.seconds, "realised": pace.realised}
+                    self.journal.write(
+                        self.name, progress_ | {"state": self.state, "weights": good}
                     )
-                losses.clear()
-                curves(step, {"train_loss": mean, "learning_rate": recipe.learning_rate * rate})
-                bar.set_postfix_str(f"loss {mean:.3f}", refresh=False)
+                bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
                 bar.update(100 * done - bar.n)
-            if done >= checks[0]:
-                checks = [share for share in checks if share > done]
-                before = time.monotonic()
-                with precision:
-                    score, values = validate()
-                curves(step, values)
-                if best is None or not score < best[0]:
-                    best = score, step, deepcopy(network.state_dict())
-                checking += time.monotonic() - before
-                if not checks:
-                    break
-    assert best is not None
-    network.load_state_dict(best[2])
-    return Fitted(step, best[1], step * batch_size / (time.monotonic() - started - checking))
+                losses, since = [], time.monotonic()
+                if done >= 1:
+                    return
+
+    def _step(self, batch: Batch, step: int, done: float, rate: float) -> Tensor:
+        self.objective.train()
+        while True:
+            # Dropout, too, must repeat in a resumed run.
+            torch.default_generator.manual_seed(
+                hash((self.feed.seed, step, self.team.rank)) % 2**32
+            )
+            try:
+                loss = self._gradients(batch, done)
+                break
+            except RuntimeError as error:
+                if not _is_out_of_memory(error):
+                    raise
+            self._make_room(batch)
+        self.optimiser.step(rate)
+        self.objective.stepped(done, self.team)
+        return loss
+
+    def _gradients(self, batch: Batch, done: float) -> Tensor:
+        parts, losses = list(batch.split(self.state["parts"])), []
+        for part in parts:
+            last = part is parts[-1] or self.team.size == 1
+            with nullcontext() if last else self.model.no_sync():
+                with computing(self.team.device, self.plan.precision):
+                    loss = self.model(part, done) * (len(part.ends) / len(batch.ends))
+                loss.backward()
+            losses.append(loss.detach())
+        return torch.stack(losses).sum()
+
+    def _make_room(self, batch: Batch) -> None:
+        self.objective.zero_grad()
+        torch.cuda.empty_cache()
+        # The other processes are half-way through exchanging gradients, and cannot start again.
+        if self.state["parts"] >= len(batch.ends) or self.team.size > 1:
+            raise InputError(
+                f"Training ran out of memory on {self.team.device}, with "
+                f"{math.ceil(len(batch.ends) / self.state['parts'])} cases at a time at "
+                f"{self.plan.image_size} px. Lower train.image_size or train.batch_size, or use a "
+                "smaller train.model."
+            )
+        self.state["parts"] *= 2
+        log.info("  Out of memory. Going on with each batch in %s parts.", self.state["parts"])
+
+    def _recover(self, good: Any, step: int, done: float) -> None:
+        self.state["recoveries"] += 1
+        if self.state["recoveries"] > _MOST_RECOVERIES or (done >= 1 and good["first"]):
+            raise InputError(
+                f"Training diverged by step {step}: the weights are not numbers, even at a lower "
+                f"rate. Set train.learning_rate below {self.plan.learning_rate / 8:.2g}, or "
+                "train.precision to float32."
+            )
+        log.warning("  Training diverged by step %s. Going back, at half the rate.", step)
+        self._restore(deepcopy(good))
+
+    def _check(self, step: int, validation: Validation | None) -> None:
+        figures: dict[str, float] = {}
+        outputs = None
+        if validation:
+            with _eager(self.plan.compile):
+                figures, outputs = self.team.agree(validation.run())
+            self.curves(step, {f"validation_{name}": value for name, value in figures.items()})
+        best, score = self.state["best"], figures.get("score", math.nan)
+        if best is None or not score < best["top"] - _NOISE:
+            weights = {k: v.to("cpu", copy=True) for k, v in self.objective.state_dict().items()}
+            top = score if best is None or not best["top"] > score else best["top"]
+            own = {"step": step, "figures": figures, "outputs": outputs, "weights": weights}
+            self.state["best"] = own | {"top": top}
+
+    def _snapshot(self) -> Any:
+        state = {"objective": self.objective.state_dict(), "optimiser": self.optimiser.state()}
+        return deepcopy(state) | {"first": not self.state["working"]}
+
+    def _restore(self, snapshot: Any) -> None:
+        self.objective.load_state_dict(snapshot["objective"])
+        self.optimiser.restore(snapshot["optimiser"])
 
 
-def _rate(done: float) -> float:
-    """Linear warm-up, then cosine decay to zero."""
-    if done < _WARM_UP:
-        return done / _WARM_UP
-    return (1 + math.cos(math.pi * (done - _WARM_UP) / (1 - _WARM_UP))) / 2
+def _is_out_of_memory(error: RuntimeError) -> bool:
+    return isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error)
 
 
-def _batches(images: Tensor, batch_size: int, seed: int) -> Iterator[Tensor]:
-    generator = torch.Generator().manual_seed(seed)
-    while True:
-        order = torch.randperm(len(images), generator=generator).to(images.device)
-        yield from order[: len(images) // batch_size * batch_size].split(batch_size)
+def _compiled(objective: Objective, how: str) -> Objective:
+    """Blocks are all alike, so compiling one compiles all. `graphs` also spares their launches."""
+    encoder = objective.network.encoder
+    if how == "graphs":
+        encoder.compile(mode="reduce-overhead", dynamic=False)
+    elif how == "blocks":
+        for module in encoder.modules():
+            if type(module).__name__.endswith(("Block", "Bottleneck")):
+                module.compile()
+    return objective
 
 
-def _optimiser(network: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
-    groups: dict[tuple[float, float], list[Tensor]] = {}
-    for name, parameter in network.named_parameters():
-        peak = recipe.learning_rate * (_HEAD_RATE if ".head" in name else 1)
-        exempt = parameter.ndim < 2 or name.endswith(("pos_embed", "_token"))
-        groups.setdefault((peak, 0 if exempt else _WEIGHT_DECAY), []).append(parameter)
-    settings = [{"params": p, "peak": k[0], "weight_decay": k[1]} for k, p in groups.items()]
-    return torch.optim.AdamW(settings, fused=True)
+def _eager(how: str) -> Any:
+    """Validation is too short to pay for a compilation of its own."""
+    return nullcontext() if how == "none" else torch.compiler.set_stance("force_eager")

@@ -1,36 +1,30 @@
-"""The settings of a training run, and the choices made from data and hardware."""
+"""What a user asks of a training run. Plain, since a GPU node need not have pydantic."""
 
 from dataclasses import dataclass
-
-import numpy as np
-import pandas as pd
-import torch
-
-_SIZE_STEP = 16
-_SMALLEST_SIZE = 64  # below this a pretrained ViT has too few patches to work with
-_CPU_SIZE = 112  # at a budget of minutes, more steps are worth more than more pixels
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """The `train` block of params.yaml. Plain, since a GPU node need not have pydantic."""
+    """The `train` block of params.yaml, which has the defaults. None leaves it to the plan."""
 
     model: str
-    pretrained: bool
-    max_minutes: float | None
-    steps: int | None
-    seed: int
-    learning_rate: float
-    batch_size: int
-    image_size: int | None
-    mirror: bool
-
-
-def choose_size(
-    stored_shapes: pd.Series, model: str, pretrained_size: int, device: torch.device
-) -> int:
-    """No larger than the images, than the weights were trained at, or than a CPU can afford."""
-    step = 14 if "patch14" in model else 32 if "patch32" in model else _SIZE_STEP
-    typical = np.median([max(shape[:2]) for shape in stored_shapes])
-    most = min(pretrained_size, _CPU_SIZE) if device.type == "cpu" else pretrained_size
-    return int(min(max(typical, _SMALLEST_SIZE), most) // step * step)
+    pretrained: bool = True
+    weights: str | None = None
+    method: str = "full"
+    max_minutes: float | None = None
+    steps: int | None = None
+    seed: int = 0
+    learning_rate: float | None = None
+    batch_size: int | None = None
+    image_size: int | None = None
+    mirror: bool | None = None
+    token_drop: float | None = None
+    balance: bool = True
+    groups: str = "none"
+    pretrain: str = "none"
+    trials: int = 0
+    folds: int = 0
+    precision: str = "bfloat16"
+    compile: str | None = None
+    torchrun: str | None = None
+    replay: int | None = None

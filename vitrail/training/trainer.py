@@ -1,105 +1,128 @@
-"""From a store and a split to a bundle. Test cases never come here."""
+"""From a job to a bundle: pretrain, tune, cross-validate, fit and calibrate."""
 
-import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import torch
 from safetensors.torch import save_file
-from torch import Tensor, nn
+from torch import Tensor
 
-from vitrail.data.store import Store
-from vitrail.files import Json, sha256_file
-from vitrail.models.backbone import describe, encoder
+from vitrail.errors import InputError
+from vitrail.files import Json, new_folder, sha256_file, write_record
 from vitrail.models.bundle import WEIGHTS, Bundle
-from vitrail.models.device import best_device, has_bf16
-from vitrail.models.predictor import BATCH, assemble, outputs_of
-from vitrail.models.preprocessing import Preprocessing
-from vitrail.progress import progress
-from vitrail.training.loop import Curves, fit
-from vitrail.training.recipe import Recipe, choose_size
+from vitrail.training import validation
+from vitrail.training.job import FINAL, FORMAT, RECORD, REPLAY, Events, Job
+from vitrail.training.plan import Plan, last_only
+from vitrail.training.session import Session
+from vitrail.training.team import Team
 
-_RESIDENT_SHARE = 0.5  # of free GPU memory; the rest is for activations
+PRETRAINING_SHARE = 0.3
+_TUNING_SHARE = 0.5
 
 
-def train_bundle(
-    store: Store,
-    training: pd.DataFrame,
-    validation: pd.DataFrame,
-    recipe: Recipe,
-    weights: Path | None,
-    ct_window: tuple[float, float],
-    origin: Json,
-    folder: Path,
-    deadline: float = math.inf,
-    curves: Curves = lambda step, values: None,
-) -> Json:
-    """Write a bundle to `folder`, and return what was chosen and reached."""
-    kind, device, pretrained = store.kind, best_device(), describe(recipe.model)
-    shapes = store.arrays["shape"][training.source]
-    size = recipe.image_size or choose_size(shapes, recipe.model, pretrained.input_size[-1], device)
-    preprocessing = Preprocessing(size, pretrained.mean, pretrained.std, ct_window)
-    torch.manual_seed(recipe.seed)
-    network = assemble(kind, encoder(recipe.model, size, weights), preprocessing)
-    kind.initialise(network[-1], training.target)
-    network.to(device)
-    if device.type == "cpu" and has_bf16(device):
-        _unfuse_attention(network)
-    images = _resident(store, training, preprocessing, device)
-    held_out = _resident(store, validation, preprocessing, device).split(BATCH)
-    held_out_targets = torch.from_numpy(kind.encode(validation.target))
-    headline = kind.metrics[0]
-
-    def validate() -> tuple[float, dict[str, float]]:
-        outputs = outputs_of(network, held_out)
-        scored = kind.scored(kind.results(outputs), validation.target)
-        everyone = np.ones(len(validation), dtype=bool)
-        by_class = pd.Series(scored.measure(everyone, np.ones((len(everyone), 1)))[headline][:, 0])
-        values = {"loss": kind.loss(outputs, held_out_targets).item(), headline: by_class.mean()}
-        return values[headline], {f"validation_{name}": value for name, value in values.items()}
-
-    targets = torch.from_numpy(kind.encode(training.target)).to(images.device)
-    fitted = fit(network, kind.loss, images, targets, validate, recipe, deadline, curves)
-
-    folder.mkdir(parents=True, exist_ok=True)
-    save_file({k: v.cpu().contiguous() for k, v in network.state_dict().items()}, folder / WEIGHTS)
-    Bundle(
-        kind=kind.calibrate(outputs_of(network, held_out), validation.target, training.target),
-        backbone=recipe.model,
-        decoding=store.recipe,
-        preprocessing=asdict(preprocessing),
-        bands=store.bands,
-        origin=origin
-        | {
-            "data_version": store.data_version,
-            "starting_weights": weights and sha256_file(weights),
-            "synthetic": store.synthetic,
-        },
-    ).save(folder)
-    return asdict(fitted) | {
-        "epochs": fitted.steps * min(recipe.batch_size, len(images)) / len(images),
-        "image_size": size,
-        "device": device.type,
-        "precision": "bf16" if has_bf16(device) else "fp32",
+def train_bundle(job: Job, rows: pd.DataFrame, team: Team, events: Events) -> None:
+    """Leaves `bundle/` in the job's folder, with a record of what was chosen and reached."""
+    session, recipe = Session(job, rows, team, events), job.recipe
+    table, kind, attributes = session.table, session.kind, session.store.attributes
+    share = (1 - PRETRAINING_SHARE * (recipe.pretrain != "none")) / (1 + recipe.folds)
+    plan, situation = session.make_plan(share * (1 - _TUNING_SHARE * bool(recipe.trials)))
+    record: Json = {"plan": asdict(plan), "from": situation}
+    if recipe.pretrain != "none":
+        record["pretraining"] = session.pretrain(plan, PRETRAINING_SHARE)
+    if recipe.trials:
+        plan, record["trials"] = _tune(session, plan)
+    held_out = table.side == "validation"
+    if recipe.folds:
+        # Each patient is held out once, so the last model may learn from them all.
+        outputs, held_out = _cross_validate(session, plan, "fold", 1, later=1), held_out | True
+        fitted = session.fit(FINAL, plan, ~held_out, 1)
+        record["cross_validation"] = validation.with_interval(fitted.kind, outputs, table)
+    else:
+        fitted = session.fit(FINAL, plan, held_out, 1)
+        outputs = fitted.outputs
+    if not team.leads:
+        return
+    checked = table[held_out].reset_index(drop=True)
+    kind = fitted.kind.calibrate(outputs, checked.target, balanced=recipe.balance)
+    record |= {
+        "used": asdict(plan),
+        "reached": fitted.reached,
+        "validation": validation.by_group(kind, outputs, checked, attributes),
     }
+    record["reached"]["figures"] = {k: v for k, v in fitted.reached["figures"].items() if v == v}
+    origin = job.origin | {
+        "data_version": session.store.data_version,
+        "starting_weights": job.weights and sha256_file(job.weights),
+        "synthetic": session.store.synthetic,
+    }
+    with new_folder(Path(job.folder, "bundle")) as folder:
+        state = {k: v.cpu().contiguous() for k, v in fitted.network.state_dict().items()}
+        save_file(state, folder / WEIGHTS)
+        preprocessing = asdict(session.preprocessing(plan.image_size))
+        decoding, bands = session.store.recipe, session.store.bands
+        Bundle(kind, recipe.model, plan.precision, decoding, preprocessing, bands, origin).save(
+            folder
+        )
+        replay = {key: record[key] for key in ("plan", "from")} | {"schedules": session.schedules}
+        write_record(folder / REPLAY, FORMAT, replay)
+    write_record(Path(job.folder, RECORD), FORMAT, record)
 
 
-def _unfuse_attention(network: nn.Module) -> None:
-    """On a CPU in bf16, the fused kernel's backward pass takes a third of the whole step."""
-    for module in network.modules():
-        if hasattr(module, "fused_attn"):
-            module.fused_attn = False  # type: ignore[assignment]
+def _cross_validate(session: Session, plan: Plan, name: str, share: float, later: int) -> Tensor:
+    """Each case's outputs from the model that did not see its patient.
+
+    The folds and `later` fits of the same length have `share` of the time that is left.
+    """
+    recipe, table = session.recipe, session.table
+    if table.unit.nunique() < 2 * recipe.folds:
+        raise InputError(
+            f"params.yaml: train.folds: expected at most {table.unit.nunique() // 2}, half the "
+            f"patients outside the test set, found {recipe.folds}. Lower it."
+        )
+    folds, parts = validation.deal_folds(session.kind, table, recipe.folds, recipe.seed), []
+    for fold in range(recipe.folds):
+        own = share / (recipe.folds + later)
+        fitted = session.fit(
+            f"{name} {fold + 1}", last_only(plan), folds == fold, own / (1 - fold * own)
+        )
+        parts.append(fitted.outputs)
+    return torch.cat(parts)[torch.tensor(folds.to_numpy()).argsort(stable=True).argsort()]
 
 
-def _resident(
-    store: Store, cases: pd.DataFrame, preprocessing: Preprocessing, device: torch.device
-) -> Tensor:
-    """All of `cases` as bytes at the network's size, on the device if they fit there."""
-    channels = max(shape[-1] for shape in store.arrays["shape"][cases.source])
-    stored = progress("loading", len(cases), store.images(cases.source))
-    images = preprocessing.stack(map(preprocessing.to_square, stored), len(cases), channels)
-    if device.type == "cuda" and images.nbytes > _RESIDENT_SHARE * torch.cuda.mem_get_info()[0]:
-        return images
-    return images.to(device)
+def _tune(session: Session, plan: Plan) -> tuple[Plan, list[Json]]:
+    """The first trial is the plan as it stands, so tuning can only confirm it or improve on it."""
+    import optuna
+
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    recipe, table = session.recipe, session.table
+    sampler = optuna.samplers.TPESampler(n_startup_trials=4, seed=recipe.seed)
+    study = optuna.create_study(direction="maximize", sampler=sampler)
+    ranges = {"weight_decay": (0.01, 0.3, True)}
+    if recipe.learning_rate is None:
+        ranges["learning_rate"] = (plan.learning_rate / 4, plan.learning_rate * 4, True)
+    if recipe.method != "linear":
+        ranges |= {"layer_decay": (0.65, 1, False), "augmentation": (0.3, 2.5, False)}
+    if recipe.balance:
+        ranges["balance"] = (0, 1, False)
+    study.enqueue_trial({name: getattr(plan, name) for name in ranges})
+    trials = []
+    for number in range(recipe.trials):
+        trial, name = study.ask(), f"trial {number + 1}"
+        values = {k: trial.suggest_float(k, a, b, log=log) for k, (a, b, log) in ranges.items()}
+        tried = replace(last_only(plan), **values)  # type: ignore[arg-type]
+        own = _TUNING_SHARE / recipe.trials
+        share = own / (1 - number * own)
+        if session.team.leads:
+            session.events({"run": name, "params": values})
+        if recipe.folds:
+            outputs = _cross_validate(session, tried, f"{name} fold", share, later=0)
+            score = validation.figures(session.kind, outputs, table, session.store.attributes)
+        else:
+            score = session.fit(name, tried, table.side == "validation", share).reached["figures"]
+        value = session.team.agree(score["score"] if score["score"] == score["score"] else 0.0)
+        if session.team.leads:
+            session.events({"run": name, "step": 0, "metrics": {"score": value}})
+        study.tell(trial, value)
+        trials.append(values | {"score": value})
+    return replace(plan, **study.best_params), trials

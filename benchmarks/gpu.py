@@ -1,0 +1,225 @@
+"""Training on a GPU, beside MONAI's cached set-up and compiled timm with its own loader.
+
+    python benchmarks/gpu.py prepare PROJECT OUT    where vitrail is installed, after `audit`
+    python benchmarks/gpu.py run OUT [--model M]    on the GPU; needs only the numeric stack
+
+`prepare` copies a project's store, its images and the weights, so `run` needs no network. `run`
+does the whole of the train step's work. Each contender has the same model, pixels, batch size and
+steps, and sees every patch. The peers take their warm-up off the clock for images a second, as
+vitrail does, and everyone keeps it on for the time to an AUROC.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import PIL.Image
+import timm
+import torch
+from torch.nn.functional import cross_entropy
+from torch.utils.flop_counter import FlopCounterMode
+
+from vitrail.data.store import Store
+from vitrail.models.backbone import fetch_weights
+from vitrail.models.device import best_device
+from vitrail.stats.binary import ranking_metrics
+from vitrail.training.job import Job
+from vitrail.training.launch import launch
+from vitrail.training.recipe import Recipe
+
+MODELS = [f"vit_{size}_patch16_224.augreg_in21k_ft_in1k" for size in ("small", "base")]
+DEVICE = best_device()
+
+
+def prepare(args):
+    from vitrail.project.layout import Project
+    from vitrail.steps.prepare import cases_with_sides, open_store
+
+    project = Project.at(args.project)
+    store = open_store(project)
+    shutil.copytree(store.folder, args.out / "store")
+    cases = cases_with_sides(project, store)
+    cases[cases.side.isin(["train", "validation"])].to_parquet(args.out / "rows.parquet")
+    for model in args.model or MODELS:
+        shutil.copy(fetch_weights(model), args.out / f"{model}.safetensors")
+
+
+def now():
+    if DEVICE.type == "cuda":
+        torch.cuda.synchronize()
+    return time.monotonic()
+
+
+def with_vitrail(args, model, rows, steps):
+    """Images a second after the first fifth, seconds in all, and validation AUROC."""
+    recipe = Recipe(
+        model,
+        steps=steps,
+        image_size=224,
+        batch_size=args.batch,
+        token_drop=0,
+        compile=args.compile,
+    )
+    marks = {}
+    with tempfile.TemporaryDirectory() as folder:
+        weights = str(args.out / f"{model}.safetensors")
+        job = Job(str(args.out / "store"), folder, recipe, weights, [-1000, 1000], None, {}, None)
+        started = now()
+        launch(job, rows, lambda event: marks.setdefault(event["step"], now()))
+        seconds, record = now() - started, json.loads(Path(folder, "training.json").read_text())
+    first = min(step for step in marks if step >= steps / 5)
+    rate = (steps - first) * args.batch / (marks[steps] - marks[first])
+    return rate, seconds, record["validation"]["everyone"]
+
+
+def monai_batches(args, files, labels):
+    """As in MONAI's guide to fast training: cached on the device, with a threaded loader."""
+    from monai import data, transforms
+
+    fixed = [
+        transforms.LoadImaged("image", ensure_channel_first=True),
+        transforms.Transposed("image", (0, 2, 1)),
+        transforms.Resized("image", (224, 224)),
+        transforms.ScaleIntensityRanged("image", 0, 255, -1, 1),
+        transforms.EnsureTyped("image", device=DEVICE, track_meta=False),
+    ]
+    varied = [
+        transforms.RandAffined(
+            "image", None, 1, 0.17, None, 9, 0.12, cache_grid=False, device=DEVICE
+        ),
+        transforms.RandFlipd("image", 0.5, 1),
+        transforms.RandScaleIntensityd("image", 0.1, 1),
+    ]
+    items = [{"image": file, "label": label} for file, label in zip(files, labels, strict=True)]
+    chain = transforms.Compose(fixed + varied)
+    cached = data.CacheDataset(
+        items, chain, num_workers=os.cpu_count(), copy_cache=False, progress=False
+    )
+    data.set_track_meta(False)
+    loader = data.ThreadDataLoader(cached, batch_size=args.batch, shuffle=True, drop_last=True)
+    while True:
+        yield from ((batch["image"], batch["label"]) for batch in loader)
+
+
+class Files(torch.utils.data.Dataset):
+    def __init__(self, files, labels):
+        self.items, self.transform = list(zip(files, labels, strict=True)), None
+
+    def __len__(self):
+        return len(self.items)
+
+    def __getitem__(self, index):
+        file, label = self.items[index]
+        return self.transform(PIL.Image.open(file).convert("RGB")), label
+
+
+def timm_batches(args, files, labels):
+    options = {"mean": (0.5,) * 3, "std": (0.5,) * 3, "scale": (0.7, 1), "color_jitter": 0.1}
+    loader = timm.data.create_loader(
+        Files(files, labels),
+        224,
+        args.batch,
+        is_training=True,
+        num_workers=os.cpu_count(),
+        device=DEVICE,
+        pin_memory=DEVICE.type == "cuda",
+        **options,
+    )
+    while True:
+        yield from loader
+
+
+def with_peer(args, name, table, steps, batches, compiled):
+    started, classes = now(), table.y.max() + 1
+    own, held = table[table.side == "train"], table[table.side == "validation"]
+    overlay = {"file": str(args.out / f"{name}.safetensors"), "custom_load": False}
+    network = timm.create_model(name, True, pretrained_cfg_overlay=overlay, num_classes=classes)
+    network.to(DEVICE)
+    model = torch.compile(network) if compiled else network
+    optimiser = torch.optim.AdamW(network.parameters(), 1e-4, weight_decay=0.05, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-4, steps + 1, pct_start=0.11)
+    stream = batches(args, own.file.tolist(), own.y.tolist())
+    for step, (images, labels) in zip(range(steps), stream, strict=False):
+        if step == steps // 5:
+            warm = now()
+        with torch.autocast(DEVICE.type, torch.bfloat16):
+            loss = cross_entropy(model(images), labels.to(DEVICE))
+        loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+        schedule.step()
+    rate = (steps - steps // 5) * args.batch / (now() - warm)
+    pictures = [np.asarray(PIL.Image.open(file).resize((224, 224), 2)) for file in held.file]
+    images = torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2).to(DEVICE)
+    with torch.no_grad(), torch.autocast(DEVICE.type, torch.bfloat16):
+        scores = torch.cat([network.eval()(part / 127.5 - 1) for part in images.split(args.batch)])
+    scores, ones = scores.double().softmax(1).cpu().numpy(), np.ones((len(held), 1))
+    by_class = [
+        ranking_metrics(held.y.to_numpy() == y, scores[:, y], ones)[0] for y in range(classes)
+    ]
+    return rate, now() - started, np.nanmean(by_class)
+
+
+def flops_an_image(name):
+    network = timm.create_model(name)
+    for module in network.modules():  # the counter misses fused attention on a CPU
+        if hasattr(module, "fused_attn"):
+            module.fused_attn = False
+    with FlopCounterMode(display=False) as counter:
+        network(torch.zeros(1, 3, 224, 224)).sum().backward()
+    return counter.get_total_flops()
+
+
+def run(args):
+    rows, store = pd.read_parquet(args.out / "rows.parquet"), Store(args.out / "store")
+    table = rows.assign(
+        y=pd.factorize(rows.target)[0], file=[f"{args.out}/{s}.jpg" for s in rows.source]
+    )
+    for file, image in zip(table.file, store.images(rows.source), strict=True):
+        PIL.Image.fromarray(image.preview().squeeze()).convert("RGB").save(file, quality=95)
+    print(
+        torch.cuda.get_device_name() if DEVICE.type == "cuda" else "No GPU: a check of the script."
+    )
+    for model in args.model or MODELS:
+        steps, flops = args.steps, flops_an_image(model)
+        results = {
+            "vitrail": with_vitrail(args, model, rows, steps),
+            "timm, compiled": with_peer(
+                args, model, table, steps, timm_batches, args.compile != "none"
+            ),
+        }
+        try:
+            results["MONAI"] = with_peer(args, model, table, steps, monai_batches, False)
+        except ImportError:
+            print("MONAI is not installed, so it is left out.")
+        for name, (rate, seconds, auroc) in results.items():
+            share = rate * flops / (args.peak_tflops * 1e12)
+            speed = f"{rate:.0f} images a second, {share:.1%} of peak"
+            print(f"{model}, {name}: {speed}, AUROC {auroc:.3f} in {seconds:.0f} s")
+        # The fewest steps, by halves, that still reach the better peer's AUROC.
+        bar = max(result[2] for name, result in results.items() if name != "vitrail")
+        shortest, trial = None, results["vitrail"]
+        while trial[2] >= bar and steps >= 10:
+            shortest, steps = trial[1], steps // 2
+            trial = with_vitrail(args, model, rows, steps)
+        print(f"  vitrail to AUROC {bar:.3f}: {f'{shortest:.0f} s' if shortest else 'not reached'}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["prepare", "run"])
+    parser.add_argument("project", nargs="?", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--model", action="append")
+    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--batch", type=int, default=128)
+    parser.add_argument("--compile", default="blocks", choices=["none", "blocks", "graphs"])
+    parser.add_argument("--peak-tflops", type=float, default=989, help="dense bf16; an H100 SXM's")
+    arguments = parser.parse_intermixed_args()
+    {"prepare": prepare, "run": run}[arguments.part](arguments)

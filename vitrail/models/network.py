@@ -1,0 +1,59 @@
+"""From a case's frames to its outputs: normalise, encode, pool over the frames, and decide."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from vitrail.kinds.base import Kind
+from vitrail.models.backbone import width_of
+from vitrail.models.preprocessing import Preprocessing
+
+
+class Network(nn.Module):
+    """`owners` gives the case of each frame, counting from 0, or is None if each has one frame."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, encoder: Any, kind: Kind, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        for name, values in (("mean", preprocessing.mean), ("std", preprocessing.std)):
+            self.register_buffer(name, 255 * torch.tensor(values).view(-1, 1, 1), persistent=False)
+        self.encoder = encoder
+        self.pool = _AttentionPool(width_of(encoder)) if preprocessing.layout == "bag" else None
+        self.head = kind.build_head(width_of(encoder))
+
+    def normalise(self, frames: Tensor) -> Tensor:
+        """From 0-255, grey or colour, to what the pretrained weights expect."""
+        return (frames - self.mean) / self.std
+
+    def encode(self, frames: Tensor) -> Tensor:
+        features: Tensor = self.encoder(self.normalise(frames))
+        return features.float()
+
+    def decide(self, features: Tensor, owners: Tensor | None = None) -> Tensor:
+        # In bf16, scores would fall on a coarse grid, and tie.
+        with torch.autocast(features.device.type, enabled=False):
+            outputs: Tensor = self.head(self.pool(features, owners) if self.pool else features)
+            return outputs
+
+    def forward(self, frames: Tensor, owners: Tensor | None = None) -> Tensor:
+        return self.decide(self.encode(frames), owners)
+
+
+class _AttentionPool(nn.Module):
+    """Gated attention over a bag (Ilse et al., 2018). It starts as the mean."""
+
+    def __init__(self, width: int, hidden: int = 64) -> None:
+        super().__init__()
+        self.gates, self.score = nn.Linear(width, 2 * hidden), nn.Linear(hidden, 1, bias=False)
+        nn.init.zeros_(self.score.weight)
+
+    def forward(self, features: Tensor, owners: Tensor) -> Tensor:
+        value, gate = self.gates(features).chunk(2, dim=1)
+        weights = self.score(value.tanh() * gate.sigmoid()).clamp(-30, 30).exp()
+        weighted = torch.cat([features * weights, weights], dim=1)
+        sums = weighted.new_zeros(int(owners[-1]) + 1, weighted.shape[1])
+        sums = sums.index_add(0, owners, weighted)
+        return sums[:, :-1] / sums[:, -1:]

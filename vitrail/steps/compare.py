@@ -1,0 +1,63 @@
+"""Compare ways of training, on the validation side. No model is kept."""
+
+import logging
+import math
+import shutil
+from dataclasses import replace
+
+from vitrail.backends.dvc import holding_current
+from vitrail.files import Json, write_record
+from vitrail.project.layout import Project
+from vitrail.release.registry import tracker
+from vitrail.reports import write_report
+from vitrail.steps.define import step_config
+from vitrail.steps.jobs import make_job, recording, training_rows
+from vitrail.steps.prepare import open_store
+from vitrail.training.recipe import Recipe
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+
+
+def compare(project: Project, study: str, cnn: str, minutes: float | None) -> Json:
+    from vitrail.models.backbone import describe
+    from vitrail.models.device import best_device
+    from vitrail.training.comparison import arms_of, run_arm
+    from vitrail.training.team import Team
+
+    with holding_current(project.root, "audit"):
+        config, store, mlflow = step_config(project, "train"), open_store(project), tracker(project)
+        rows, recipe = training_rows(project, store, config), Recipe(**config["train"])
+        recipe = replace(recipe, max_minutes=minutes, steps=None) if minutes else recipe
+        arms, scratch = arms_of(study, recipe, cnn), project.artifact("checkpoints") / "compare"
+        for arm in arms.values():  # a wrong name should not surface after an hour
+            describe(arm.model)
+        experiment = config["problem"]
+        results: list[Json] = []
+        with mlflow.run(experiment, {"data_version": store.data_version}, name=study) as parent:
+            for name, arm in arms.items():
+                log.info("Training %s.", name)
+                job = make_job(project, store, rows, config, arm, scratch, spent=0)
+                with (
+                    mlflow.run(experiment, {}, parent, name) as run,
+                    recording(mlflow, experiment, run) as events,
+                ):
+                    mlflow.log(run, params=vars(arm))
+                    results.append({"arm": name} | run_arm(job, rows, Team(best_device()), events))
+        shutil.rmtree(scratch)
+    lows = [arm["low"] for arm in results if arm["low"] is not None]
+    report = project.reports / f"compare-{study}.html"
+    result = {
+        "study": study,
+        "arms": results,
+        "minutes": recipe.max_minutes,
+        "data_version": store.data_version,
+        "synthetic": store.synthetic,
+        "report": str(report),
+    }
+    write_record(report.with_suffix(".json"), FORMAT, result)
+    write_report(
+        report, "compare", result | {"axis_start": math.floor(10 * min([0.5, *lows])) / 10}
+    )
+    return result

@@ -1,0 +1,121 @@
+"""Make a training job of a project, and follow it in MLflow."""
+
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from vitrail.data.digests import Cache, digest_sources
+from vitrail.data.split import sides_in_use
+from vitrail.data.store import Store
+from vitrail.errors import InputError
+from vitrail.files import Json, json_bytes, read_record, sha256_json
+from vitrail.project.layout import Project
+from vitrail.project.sides import record_sides
+from vitrail.release.ledger import read_ledger
+from vitrail.release.registry import PIN_FORMAT
+from vitrail.steps.prepare import cases_with_sides
+from vitrail.text import quoted
+from vitrail.training.job import FINAL, FORMAT, REPLAY, Events, Job
+from vitrail.training.recipe import Recipe
+
+if TYPE_CHECKING:
+    from vitrail.backends.tracking import Tracker
+
+
+def weights_pin(project: Project, weights: str | None) -> bytes:
+    """A local checkpoint is no DVC dependency, so `train` depends on this digest of it."""
+    cache = Cache(project.cache / "weights")
+    digest = weights and digest_sources(project.root, [str(Path(weights).expanduser())], cache)[0]
+    return json_bytes({"format": PIN_FORMAT, "sha256": digest})
+
+
+def training_rows(project: Project, store: Store, config: Json) -> pd.DataFrame:
+    cases = cases_with_sides(project, store)
+    rows = cases[cases.side.isin(["train", "validation"])]
+    if not rows.source.iloc[0]:
+        raise InputError("params.yaml: data.image: training needs images. Say where they are.")
+    if config["columns"]:
+        raise InputError(
+            f"params.yaml: a `{store.kind.name}` model reads images only, and would ignore "
+            f"{quoted(config['columns'])}. Remove data.inputs and data.text to train."
+        )
+    record_sides(project, sides_in_use(cases))  # a split with an accepted leak is not yet on record
+    return rows
+
+
+def make_job(
+    project: Project,
+    store: Store,
+    rows: pd.DataFrame,
+    config: Json,
+    recipe: Recipe,
+    parent: Path,
+    spent: float,
+) -> Job:
+    """Its folder in `parent` is named after all that it depends on, so only it can resume there.
+
+    `spent` seconds of the budget are gone already. Fetching weights does not count.
+    """
+    weights = _starting_weights(project, recipe)
+    replay = None if recipe.replay is None else _replay(project, store, recipe.replay)
+    pin = weights_pin(project, recipe.weights).decode()
+    inputs = [config, vars(recipe), pin, store.data_version, rows.side.tolist(), store.bands]
+    folder = parent / sha256_json([*inputs, vars(store.recipe), store.kind.record()])[:16]
+    folder.mkdir(parents=True, exist_ok=True)
+    timed = recipe.max_minutes and not replay
+    return Job(
+        store=str(store.folder),
+        folder=str(folder),
+        recipe=recipe,
+        weights=str(weights) if weights else None,
+        ct_window=config["ct_window"],
+        bag_column=config["bag"],
+        origin={"problem": config["problem"], "code_version": config["code"]},
+        deadline=time.time() + 60 * (recipe.max_minutes or 0) - spent if timed else None,
+        replay=replay,
+    )
+
+
+def forget_other_jobs(job: Job) -> None:
+    for folder in set(Path(job.folder).parent.iterdir()) - {Path(job.folder)}:
+        shutil.rmtree(folder)
+
+
+def _starting_weights(project: Project, recipe: Recipe) -> Path | None:
+    from vitrail.models.backbone import fetch_weights
+
+    if recipe.weights is None:
+        return fetch_weights(recipe.model) if recipe.pretrained else None
+    if not (path := project.root / Path(recipe.weights).expanduser()).is_file():
+        raise InputError(f"params.yaml: train.weights: expected a file at {path}, found none.")
+    return path
+
+
+def _replay(project: Project, store: Store, version: int) -> Json:
+    ledger = read_ledger(project)
+    version = ledger.resolve(str(version))
+    if ledger.models[version]["data_version"] != store.data_version:
+        raise InputError(
+            f"params.yaml: train.replay: version {version} was trained on other data. Restore "
+            "that data, or remove the key."
+        )
+    return read_record(project.bundle(ledger.identity(version)) / REPLAY, FORMAT)
+
+
+@contextmanager
+def recording(mlflow: "Tracker", experiment: str, run: str) -> Iterator[Events]:
+    """The last fit's events go to `run`, and each other's to a run nested in it."""
+    runs = {FINAL: run}
+    with ExitStack() as nested:
+
+        def record(event: Json) -> None:
+            if (name := event["run"]) not in runs:
+                runs[name] = nested.enter_context(mlflow.run(experiment, {}, run, name))
+            mlflow.log(runs[name], **{key: event[key] for key in event.keys() - {"run"}})
+
+        yield record

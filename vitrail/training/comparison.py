@@ -1,0 +1,53 @@
+"""Studies that train several recipes alike, and score them on the validation side."""
+
+from dataclasses import replace
+
+import pandas as pd
+
+from vitrail.files import Json
+from vitrail.training import validation
+from vitrail.training.job import FINAL, Events, Job
+from vitrail.training.plan import last_only
+from vitrail.training.recipe import Recipe
+from vitrail.training.session import Session
+from vitrail.training.team import Team
+from vitrail.training.trainer import PRETRAINING_SHARE
+
+
+def arms_of(study: str, recipe: Recipe, cnn: str) -> dict[str, Recipe]:
+    base = replace(recipe, trials=0, folds=0, replay=None)
+    if study == "methods":
+        return {method: replace(base, method=method) for method in ("linear", "lora", "full")}
+    if study == "groups":
+        return {way: replace(base, groups=way) for way in ("none", "reweight", "dro")}
+    # After Matsoukas et al. (2021), whose self-supervised start is ImageNet's, then DINO.
+    pretrain = "dino" if recipe.pretrain == "none" else recipe.pretrain
+    vit = replace(base, method="full", pretrained=True, pretrain="none", learning_rate=None)
+    families = {"CNN": replace(vit, model=cnn, weights=None, image_size=None), "ViT": vit}
+    arms = {}
+    for family, own in families.items():
+        objective = "dino" if (family, pretrain) == ("CNN", "mae") else pretrain
+        arms[f"{family}, random"] = replace(own, pretrained=False, weights=None)
+        arms[f"{family}, {'given weights' if own.weights else 'ImageNet'}"] = own
+        arms[f"{family}, self-supervised ({objective})"] = replace(own, pretrain=objective)
+    return arms
+
+
+def run_arm(job: Job, rows: pd.DataFrame, team: Team, events: Events) -> Json:
+    session, pretrains = Session(job, rows, team, events), job.recipe.pretrain != "none"
+    plan = last_only(session.make_plan(1 - PRETRAINING_SHARE * pretrains)[0])
+    if pretrains:
+        session.pretrain(plan, PRETRAINING_SHARE)
+    held_out = session.table.side == "validation"
+    fitted, table = session.fit(FINAL, plan, held_out, 1), session.table[held_out]
+    table = table.reset_index(drop=True)
+    groups = validation.by_group(fitted.kind, fitted.outputs, table, session.store.attributes)
+    groups.pop("everyone", None)
+    worst = min(groups, key=groups.__getitem__, default=None)
+    return validation.with_interval(fitted.kind, fitted.outputs, table) | {
+        "model": job.recipe.model,
+        "worst_group": worst,
+        "worst_value": groups.get(worst or ""),
+        "steps": fitted.reached["steps"],
+        "image_size": plan.image_size,
+    }

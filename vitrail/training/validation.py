@@ -1,0 +1,62 @@
+"""How good a model is on held-out training data, overall and for each group."""
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from vitrail.data.store import group_column
+from vitrail.files import Json
+from vitrail.kinds.base import Kind
+from vitrail.stats.bootstrap import MIN_CLASS_PATIENTS
+from vitrail.stats.evaluation import UNKNOWN, estimate_all
+
+_LEAST_GROUP = 20  # patients
+_WORST_GROUP_WEIGHT = 0.25
+
+
+def by_group(kind: Kind, outputs: Tensor, table: pd.DataFrame, attributes: list[str]) -> Json:
+    """The headline metric for `everyone`, and for each group that is large enough to have one."""
+    scored, metric = kind.scored(kind.results(outputs), table.target), kind.metrics[0]
+    patients = pd.factorize(table.unit)[0]
+
+    def level(inside: pd.Series, least: int) -> float:
+        flags = inside.to_numpy()
+        values = scored.measure(flags, np.ones((flags.sum(), 1)))[metric][:, 0]
+        return float(pd.Series(values[scored.support(flags, patients)[metric] >= least]).mean())
+
+    levels = {"everyone": level(pd.Series(True, table.index), 1)}
+    for name in attributes:
+        values = table[group_column(name)]
+        sizes = table.unit.groupby(values).nunique().drop(UNKNOWN, errors="ignore")
+        for value in sizes.index[sizes >= _LEAST_GROUP]:
+            levels[f"{name} {value}"] = level(values == value, MIN_CLASS_PATIENTS)
+    return {group: value for group, value in levels.items() if not np.isnan(value)}
+
+
+def figures(
+    kind: Kind, outputs: Tensor, table: pd.DataFrame, attributes: list[str]
+) -> dict[str, float]:
+    """With the `score` that checkpoints and trials are chosen on. Group names stay out of it."""
+    levels = by_group(kind, outputs, table, attributes)
+    overall = levels.pop("everyone", np.nan)
+    worst = min(levels.values(), default=overall)
+    return {
+        "loss": kind.loss(outputs, outputs.new_tensor(kind.encode(table.target))).mean().item(),
+        kind.metrics[0]: overall,
+        "worst_group": worst,
+        "score": overall + _WORST_GROUP_WEIGHT * min(0, worst - overall),
+    }
+
+
+def with_interval(kind: Kind, outputs: Tensor, table: pd.DataFrame) -> Json:
+    scored = kind.scored(kind.results(outputs), table.target)
+    headline = estimate_all(scored, table.unit, {})[0]
+    return {key: getattr(headline, key) for key in ("name", "value", "low", "high", "patients")}
+
+
+def deal_folds(kind: Kind, table: pd.DataFrame, count: int, seed: int) -> pd.Series:
+    """A fold for each case: by patient, with each class spread over all folds."""
+    has = kind.strata(table.target).groupby(table.unit).any()
+    rarest = np.where(has, has.sum(), np.inf).argmin(axis=1)
+    order = np.lexsort((np.random.default_rng(seed).random(len(has)), rarest))
+    return table.unit.map(pd.Series(np.arange(len(has)) % count, index=has.index[order]))
