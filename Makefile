@@ -9,7 +9,7 @@ demo: $(INSTALLED)
 	$(BIN)/vitrail demo build/demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -8,11 +8,12 @@ from torch.nn.functional import affine_grid, grid_sample
 
 from vitrail.training.plan import Plan
 
-DRAWS = 8  # random numbers for one view of one frame
-_TURN = math.radians(10)
-_ZOOM = 0.12
-_SHIFT = 0.08  # of half the side
-_TONE = 0.1
+DRAWS = 13  # random numbers for one view of one frame; the last is for mixing
+# At strength 1. A run of many epochs has 2.
+_TURN = math.radians(7)
+_ZOOM, _ZOOM_IN = 0.12, 0.04
+_SHIFT = 0.06  # of half the side
+_TONE, _CONTRAST, _TINT = 0.1, 0.12, 0.03
 
 
 def augment(frames: Tensor, draws: Tensor, plan: Plan, crop: float = 0) -> Tensor:
@@ -20,10 +21,12 @@ def augment(frames: Tensor, draws: Tensor, plan: Plan, crop: float = 0) -> Tenso
 
     With `crop`, a view is any part that is up to that share narrower than the frame.
     """
-    turn, zoom, shift_x, shift_y, gain, offset, side, quarter = (draws * 2 - 1).T
-    strength = plan.augmentation
-    angle = turn * _TURN * strength + (quarter * 2).floor() * (math.pi / 2 * plan.turn_over)
-    scale = 1 - crop * (zoom + 1) / 2 if crop else torch.exp(zoom * _ZOOM * strength)
+    signed, strength = draws * 2 - 1, plan.augmentation
+    turn, zoom, shift_x, shift_y, side, quarter = signed[:, :6].T
+    angle = turn * _TURN * strength
+    if plan.turn_over:
+        angle = (quarter * 2).floor() * (math.pi / 2) + turn * min(_TURN * strength**3, math.pi / 4)
+    scale = 1 - crop * (zoom + 1) / 2 if crop else torch.exp((zoom * _ZOOM - _ZOOM_IN) * strength)
     reach = 1 - scale if crop else _SHIFT * strength
     cos, sin = angle.cos() * scale, angle.sin() * scale
     flip = torch.where(side < 0, -1.0, 1.0) if plan.mirror else 1.0
@@ -32,8 +35,13 @@ def augment(frames: Tensor, draws: Tensor, plan: Plan, crop: float = 0) -> Tenso
     # Reflecting the edge would show anatomy the wrong way round.
     edge = "reflection" if plan.mirror else "border"
     moved = grid_sample(frames.float(), grid, padding_mode=edge, align_corners=False)
-    gain, offset = (value.view(-1, 1, 1, 1) * _TONE * strength for value in (gain, offset))
-    return moved.mul_(1 + gain).add_(offset * 64).clamp_(0, 255)
+
+    looks = (signed[:, 6:12] * strength)[..., None, None]
+    gain, contrast = 1 + looks[:, :1] * _TONE, looks[:, 1:2] * _CONTRAST
+    if frames.shape[1] == 3:
+        gain = gain * (1 + looks[:, 3:] * _TINT)
+    offset = looks[:, 2:3] * _TONE * 64 - gain * contrast * moved.mean((2, 3), keepdim=True)
+    return moved.mul_(gain * (1 + contrast)).add_(offset).clamp_(0, 255)
 
 
 class TokenDrop(nn.Module):

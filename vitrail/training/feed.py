@@ -65,7 +65,8 @@ class Feed:
         # A long bag gives evenly spaced frames, from a start that varies.
         whole = self.cases.frames.ndim == 2
         counts, phase = self._counts[chosen], random.random(self.size)
-        own = slice(self.team.rank, None, self.team.size)
+        each = self.size // self.team.size
+        own = slice(self.team.rank * each, (self.team.rank + 1) * each)
         chosen, noise, counts, phase = chosen[own], noise[own], counts[own], phase[own]
         taken = counts if whole else counts.clip(max=BAG_FRAMES)
         owners, ends = np.repeat(np.arange(len(chosen)), taken), taken.cumsum()

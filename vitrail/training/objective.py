@@ -78,12 +78,18 @@ class Supervised(Objective):
         self.register_buffer("targets", targets, persistent=False)
 
     def losses(self, batch: Batch, done: float) -> Tensor:
-        features = batch.frames
-        if features.ndim > 2:
-            dropped = self.plan.token_drop * (done < _DROP_UNTIL)
-            features = self.network.encode(self.view(batch, dropped))
-        return self.kind.loss(
-            self.network.decide(features, batch.owners), self.targets[batch.cases]
+        network, targets = self.network, self.targets[batch.cases]
+        if batch.frames.ndim == 2:
+            return self.kind.loss(network.decide(batch.frames, batch.owners), targets)
+        frames = self.view(batch, self.plan.token_drop * (done < _DROP_UNTIL))
+        if not self.plan.mixup:
+            return self.kind.loss(network(frames, batch.owners), targets)
+        # Mixup (Zhang et al., 2018), with neighbours as partners so that no process needs another.
+        partners = (torch.arange(len(frames), device=frames.device) ^ 1).clamp(max=len(frames) - 1)
+        share = batch.noise[:, DRAWS - 1] ** (1 / self.plan.mixup) / 2
+        outputs = network(frames.lerp(frames[partners], share.view(-1, 1, 1, 1)))
+        return self.kind.loss(outputs, targets).lerp(
+            self.kind.loss(outputs, targets[partners]), share
         )
 
     def forward(self, batch: Batch, done: float) -> Tensor:

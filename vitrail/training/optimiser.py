@@ -6,6 +6,7 @@ import torch
 from timm.models import group_parameters
 from torch import Tensor, nn
 
+from vitrail.training.muon import Muon
 from vitrail.training.plan import Plan
 
 _WARM_UP = 0.1
@@ -39,8 +40,7 @@ class Optimiser:
         self.parameters = [p for p in module.parameters() if p.requires_grad]
         self.parts: list[torch.optim.Optimizer] = [torch.optim.AdamW(adamw, fused=True)]
         if muon_groups:
-            options: Any = {"momentum": 0.9, "ns_steps": 4, "adjust_lr_fn": "match_rms_adamw"}
-            self.parts.append(torch.optim.Muon(muon_groups, **options))
+            self.parts.append(Muon(muon_groups))
 
     def step(self, rate: float) -> None:
         nn.utils.clip_grad_norm_(self.parameters, 1.0, foreach=True)

@@ -7,7 +7,7 @@ from vitrail.training.recipe import Recipe
 
 MAX_EPOCHS = 40  # of a timed run: small data is memorised by then, however much time is left
 LEAST_STEP_LIMIT = 300
-_WANTED_EPOCHS = 10  # pixels are given up until the budget allows this many
+_WANTED_EPOCHS = 15  # pixels are given up until the budget allows this many
 _LEAST_AREA = 104**2  # that a step sees of a frame; with less, no number of steps makes up for it
 _UNTIMED_CPU_AREA = 128**2
 _MOST_DROPPED = 0.6
@@ -49,7 +49,8 @@ class Plan:
     drop_path: float
     mirror: bool  # left and right
     turn_over: bool  # up and down, and quarter turns
-    augmentation: float  # 1 is usual
+    augmentation: float  # 1 is mild
+    mixup: float  # the higher, the more of another case is blended in
     balance: float  # a class is drawn in proportion to its size to the power of 1 - this
     groups: str
     checks: list[float]  # shares of the schedule after which the model is validated
@@ -68,6 +69,7 @@ def make_plan(recipe: Recipe, at: Situation) -> Plan:
         cost = at.frames * _pixels(size, at) * (1 - token_drop)
         epochs = min(epochs, at.seconds * at.pixels_per_second / cost)
     long = epochs > 6  # enough to overfit
+    strength = round(min(2, max(1, epochs / 5)), 1)
     whole = at.transformer and recipe.method == "full"
     mirror = at.orientation_free if recipe.mirror is None else recipe.mirror
     compile_ = "blocks" if at.gpu and not linear and (at.seconds or math.inf) > 120 else "none"
@@ -84,8 +86,10 @@ def make_plan(recipe: Recipe, at: Situation) -> Plan:
         drop_path=0.1 if long and whole else 0,
         mirror=mirror,
         turn_over=mirror and at.orientation_free,
-        augmentation=0 if linear else 1,
-        balance=0.5 if recipe.balance else 0,
+        augmentation=0 if linear else strength,
+        mixup=0.4 if long and at.layout == "image" and not linear else 0,
+        # Over many epochs, a rare class that is drawn often is only memorised.
+        balance=round(0.75 - strength / 4, 2) if recipe.balance else 0,
         groups=recipe.groups,
         checks=[0.6, 0.8, 1.0] if epochs > 15 else [1.0],
         precision=recipe.precision,

@@ -1,0 +1,50 @@
+"""Muon (Jordan et al., 2024): momentum, made orthogonal for each weight matrix.
+
+torch's own takes the matrices one by one, which on a CPU costs a quarter of the whole step.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vitrail.models.device import has_bf16
+
+_MOMENTUM = 0.9
+_QUINTIC = (3.4445, -4.775, 2.0315)
+_ADAMW_RMS = 0.2  # so that one learning rate serves both optimisers
+
+
+class Muon(torch.optim.Optimizer):
+    def __init__(self, groups: list[dict[str, Any]]) -> None:
+        super().__init__(groups, {})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        by_shape: dict[torch.Size, list[tuple[Tensor, Tensor, Any]]] = {}
+        for group in self.param_groups:
+            for weight in group["params"]:
+                if weight.grad is not None:
+                    state = self.state[weight]
+                    if not state:
+                        state["momentum"] = torch.zeros_like(weight)
+                    momentum = state["momentum"].lerp_(weight.grad, 1 - _MOMENTUM)
+                    ahead = weight.grad.lerp_(momentum, _MOMENTUM).bfloat16()
+                    by_shape.setdefault(weight.shape, []).append((weight, ahead, group))
+        for shape, alike in by_shape.items():
+            updates = _orthogonal(torch.stack([ahead for _, ahead, _ in alike]))
+            for (weight, _, group), update in zip(alike, updates, strict=True):
+                weight.mul_(1 - group["lr"] * group["weight_decay"])
+                weight.add_(update, alpha=-group["lr"] * _ADAMW_RMS * max(shape) ** 0.5)
+
+
+def _orthogonal(matrices: Tensor) -> Tensor:
+    """By Newton-Schulz iteration, which brings all singular values near 1."""
+    tall, (a, b, c) = matrices.shape[1] > matrices.shape[2], _QUINTIC
+    x = matrices if has_bf16(matrices.device) else matrices.float()
+    x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-7)
+    for _ in range(4):
+        gram = x.mT @ x if tall else x @ x.mT
+        factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        x = torch.baddbmm(x, *((x, factor) if tall else (factor, x)), beta=a)
+    return x
