@@ -6,15 +6,17 @@
 `prepare` copies a project's store, its images and the weights, so `run` needs no network. `run`
 does the whole of the train step's work. Each contender has the same model, pixels, batch size and
 steps, and sees every patch. The peers take their warm-up off the clock for images a second, as
-vitrail does, and everyone keeps it on for the time to an AUROC.
+vitrail does, and everyone keeps it on for the time to an AUROC. MONAI runs if it is installed.
 """
 
 import argparse
-import json
+import multiprocessing
 import os
 import shutil
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -57,7 +59,7 @@ def now():
 
 
 def with_vitrail(args, model, rows, steps):
-    """Images a second after the first fifth, seconds in all, and validation AUROC."""
+    """Images a second after the first fifth, seconds in all, and the last validation AUROC."""
     recipe = Recipe(
         model,
         steps=steps,
@@ -66,16 +68,21 @@ def with_vitrail(args, model, rows, steps):
         token_drop=0,
         compile=args.compile,
     )
-    marks = {}
+    marks, aurocs = {}, []
+
+    def note(event):
+        marks.setdefault(event["step"], now())
+        aurocs.extend(filter(None, [event["metrics"].get("validation_auroc")]))
+
     with tempfile.TemporaryDirectory() as folder:
         weights = str(args.out / f"{model}.safetensors")
         job = Job(str(args.out / "store"), folder, recipe, weights, [-1000, 1000], None, {}, None)
         started = now()
-        launch(job, rows, lambda event: marks.setdefault(event["step"], now()))
-        seconds, record = now() - started, json.loads(Path(folder, "training.json").read_text())
+        launch(job, rows, note)
+        seconds = now() - started
     first = min(step for step in marks if step >= steps / 5)
     rate = (steps - first) * args.batch / (marks[steps] - marks[first])
-    return rate, seconds, record["validation"]["everyone"]
+    return rate, seconds, aurocs[-1]
 
 
 def monai_batches(args, files, labels):
@@ -187,28 +194,34 @@ def run(args):
         torch.cuda.get_device_name() if DEVICE.type == "cuda" else "No GPU: a check of the script."
     )
     for model in args.model or MODELS:
-        steps, flops = args.steps, flops_an_image(model)
-        results = {
-            "vitrail": with_vitrail(args, model, rows, steps),
-            "timm, compiled": with_peer(
-                args, model, table, steps, timm_batches, args.compile != "none"
-            ),
-        }
-        try:
-            results["MONAI"] = with_peer(args, model, table, steps, monai_batches, False)
-        except ImportError:
-            print("MONAI is not installed, so it is left out.")
+        names = ["vitrail", "timm", *["MONAI"] * bool(find_spec("monai"))]
+        results = {name: apart(args, name, model, table, args.steps) for name in names}
+        bar, flops = min(result[2] for result in results.values()), flops_an_image(model)
         for name, (rate, seconds, auroc) in results.items():
-            share = rate * flops / (args.peak_tflops * 1e12)
-            speed = f"{rate:.0f} images a second, {share:.1%} of peak"
-            print(f"{model}, {name}: {speed}, AUROC {auroc:.3f} in {seconds:.0f} s")
-        # The fewest steps, by halves, that still reach the better peer's AUROC.
-        bar = max(result[2] for name, result in results.items() if name != "vitrail")
-        shortest, trial = None, results["vitrail"]
-        while trial[2] >= bar and steps >= 10:
-            shortest, steps = trial[1], steps // 2
-            trial = with_vitrail(args, model, rows, steps)
-        print(f"  vitrail to AUROC {bar:.3f}: {f'{shortest:.0f} s' if shortest else 'not reached'}")
+            share, steps = rate * flops / (args.peak_tflops * 1e12), args.steps // 2
+            print(f"{model}, {name}: {rate:.0f} images a second, {share:.1%} of peak")
+            print(f"  AUROC {auroc:.3f} in {seconds:.0f} s")
+            # Everyone gets the same search for the shortest run that reaches what all can.
+            while steps >= 10 and (trial := apart(args, name, model, table, steps))[2] >= bar:
+                seconds, steps = trial[1], steps // 2
+            print(f"  AUROC {bar:.3f} in {seconds:.0f} s", flush=True)
+
+
+def apart(*task):
+    """In a new process with an empty cache, so that each run pays for its own compiling."""
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["TRITON_CACHE_DIR"] = cache
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            return pool.submit(contend, *task).result()
+
+
+def contend(args, name, model, table, steps):
+    multiprocessing.set_start_method("fork", force=True)  # for the loaders' workers
+    if name == "vitrail":
+        return with_vitrail(args, model, table, steps)
+    if name == "timm":
+        return with_peer(args, model, table, steps, timm_batches, args.compile != "none")
+    return with_peer(args, model, table, steps, monai_batches, False)
 
 
 if __name__ == "__main__":

@@ -66,7 +66,7 @@ def test_mlflow_has_the_run_and_a_model_that_gives_the_same_scores(first_run, tm
     version = client.get_model_version_by_alias("synthetic-chest", "champion")
     run = client.get_run(version.run_id)
     assert run.info.status == "FINISHED"
-    assert run.data.params["learning_rate"] == "0.0002"
+    assert run.data.params["realised_image_size"] == "32"
     assert run.data.tags["code_version"] == code.code_version()
     assert run.data.tags["data_version"] == vitrail(folder, "evaluate").json["data_version"]
     assert (run.data.tags["synthetic"], run.data.tags["verdict"]) == ("true", "pass")

@@ -11,9 +11,10 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import PIL.Image
 import pytest
 import torch
-from helpers import make_project, vitrail
+from helpers import make_project, new_project, vitrail
 from safetensors.torch import load_file, save_file
 
 from vitrail.errors import InputError
@@ -51,9 +52,24 @@ def prepared(tmp_path_factory, cohort):
     return store, cases_with_sides(Project.at(folder), store)
 
 
+@pytest.fixture(scope="module")
+def distinct(tmp_path_factory):
+    """Unlike phantoms, these can be told apart from any crop, as self-supervision needs."""
+    folder, random = tmp_path_factory.mktemp("distinct"), np.random.default_rng(0)
+    for n in range(90):
+        grain = PIL.Image.fromarray(random.integers(0, 80, (4 + n % 9 * 3,) * 2 + (3,), "u1"))
+        pixels = np.asarray(grain.resize((64, 64))) + random.integers(0, 175, 3, "u1")
+        (folder / f"x/{n % 2}").mkdir(parents=True, exist_ok=True)
+        PIL.Image.fromarray(pixels).save(folder / f"x/{n % 2}/{n}.png")
+    project = new_project(folder / "p", root="../x", label="folder", patient="none")
+    assert vitrail(project, "audit").code == 0
+    store = open_store(Project.at(project))
+    return store, cases_with_sides(Project.at(project), store)
+
+
 @pytest.fixture
-def train(prepared, tmp_path):
-    store, table = prepared
+def train(request, tmp_path):
+    store, table = request.getfixturevalue(getattr(request, "param", "prepared"))
     rows = table[table.side.isin(["train", "validation"])]
 
     def job(name, recipe=SMALL, seconds=None, replay=None, **changes):
@@ -219,13 +235,16 @@ def test_other_backbones_train_and_predict(train, prepared, tmp_path, model):
     assert auroc == pytest.approx(record["validation"]["everyone"], abs=0.01)
 
 
+@pytest.mark.parametrize("train", ["distinct"], indirect=True)
 @pytest.mark.parametrize("objective", ["mae", "dino", "simclr"])
 def test_pretraining_lowers_its_loss_on_the_training_side_alone(train, monkeypatch, objective):
     sides, batches = [], Feed.batches
     monkeypatch.setattr(
         Feed, "batches", lambda f, n: sides.extend(f.cases.table.side) or batches(f, n)
     )
-    record, _ = train("run", pretrain=objective, steps=60, batch_size=16, image_size=64)
+    record, _ = train(
+        "run", Recipe(VIT, steps=40, batch_size=16, image_size=64, pretrain=objective)
+    )
     losses = [e["metrics"]["train_loss"] for e in record["events"] if e["run"] == "pretraining"]
     assert np.mean(losses[-8:]) < 0.97 * np.mean(losses[:4])
     assert set(sides) == {"train"}

@@ -28,7 +28,10 @@ def find_split_leaks(data: Audited) -> Iterator[Finding]:
     split = data.config.split
     columns = [split, data.config.patient_column]
     for key, noun in (("patient", "patient"), ("copies", "duplicated image")):
-        if len(leaked := spanning(data.cases, key)):
+        leaked = spanning(data.cases, key)
+        if key == "copies":  # one patient's own are in the finding before
+            leaked = leaked[leaked.groupby(key).patient.transform("nunique") > 1]
+        if len(leaked):
             message = f"`{split}` {_spread(leaked, key, noun)}."
             files = leaked.groupby(key).image.apply(sorted).sort_values().explode()
             yield finding(

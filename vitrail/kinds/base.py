@@ -76,6 +76,10 @@ class Kind(ABC):
         """
 
     @abstractmethod
+    def baseline(self, like: Tensor) -> Tensor:
+        """The outputs that the head starts with. They differ a little between folds."""
+
+    @abstractmethod
     def loss(self, outputs: Tensor, encoded: Tensor) -> Tensor:
         """One for each case."""
 

@@ -109,6 +109,9 @@ class LabelKind(Kind):
         head.bias.data.copy_(head.bias.data.new_tensor(drawn))
         return replace(self, pivots=drawn.tolist(), offsets=real.tolist())
 
+    def baseline(self, like: Tensor) -> Tensor:
+        return like.new_tensor(self.pivots or 0)
+
     def calibrate(self, outputs: Tensor, targets: pd.Series, balanced: bool) -> Self:
         import torch
 
@@ -117,7 +120,7 @@ class LabelKind(Kind):
         # Softened as in Platt scaling: a flawless validation set must not yield certainty.
         doubt = 2 / (len(truth) + 2)
         softened = truth * (1 - doubt) + doubt * (truth.sum(dim=0) + 0.5) / (len(truth) + 1)
-        evidence, start = outputs - outputs.new_tensor(self.pivots or 0), self.offsets or 0
+        evidence, start = outputs - self.baseline(outputs), self.offsets or 0
         unknowns = outputs.new_zeros(1 + len(self.classes), requires_grad=True)
         search = torch.optim.LBFGS([unknowns], max_iter=50, line_search_fn="strong_wolfe")
 
@@ -143,7 +146,7 @@ class LabelKind(Kind):
     def calibrated(self, outputs: Tensor) -> Floats:
         # In single precision confident scores round to 1, and tie.
         logits, new = outputs.double(), outputs.double().new_tensor
-        logits = (logits - new(self.pivots or 0)) / self.temperature + new(self.offsets or 0)
+        logits = (logits - self.baseline(logits)) / self.temperature + new(self.offsets or 0)
         return self.probabilities(logits).numpy()
 
     def results(self, outputs: Tensor) -> pd.DataFrame:

@@ -129,6 +129,8 @@ class _VolumeViT(nn.Module):
         super().__init__()
         width = self.num_features
         self.vit = ViT(1, size, _VOLUME_PATCH, width, 4 * width, 6, 3, pos_embed_type="sincos")
+        for block in self.vit.blocks:  # unused, and DDP would wait for its gradient
+            block.norm_cross_attn = nn.Identity()
 
     def forward(self, volumes: Tensor) -> Tensor:
         tokens: Tensor = self.vit(volumes[:, None])[0]

@@ -11,8 +11,6 @@ from vitrail.models.preprocessing import Preprocessing
 
 
 class Network(nn.Module):
-    """`owners` gives the case of each frame, counting from 0, or is None if each has one frame."""
-
     mean: Tensor
     std: Tensor
 
@@ -32,14 +30,17 @@ class Network(nn.Module):
         features: Tensor = self.encoder(self.normalise(frames))
         return features.float()
 
-    def decide(self, features: Tensor, owners: Tensor | None = None) -> Tensor:
+    def decide(self, features: Tensor, owners: Tensor, cases: int) -> Tensor:
+        """`owners` gives the case of each frame, counting from 0."""
         # In bf16, scores would fall on a coarse grid, and tie.
         with torch.autocast(features.device.type, enabled=False):
-            outputs: Tensor = self.head(self.pool(features, owners) if self.pool else features)
+            outputs: Tensor = self.head(
+                self.pool(features, owners, cases) if self.pool else features
+            )
             return outputs
 
-    def forward(self, frames: Tensor, owners: Tensor | None = None) -> Tensor:
-        return self.decide(self.encode(frames), owners)
+    def forward(self, frames: Tensor, owners: Tensor, cases: int) -> Tensor:
+        return self.decide(self.encode(frames), owners, cases)
 
 
 class _AttentionPool(nn.Module):
@@ -50,10 +51,10 @@ class _AttentionPool(nn.Module):
         self.gates, self.score = nn.Linear(width, 2 * hidden), nn.Linear(hidden, 1, bias=False)
         nn.init.zeros_(self.score.weight)
 
-    def forward(self, features: Tensor, owners: Tensor) -> Tensor:
+    def forward(self, features: Tensor, owners: Tensor, cases: int) -> Tensor:
         value, gate = self.gates(features).chunk(2, dim=1)
         weights = self.score(value.tanh() * gate.sigmoid()).clamp(-30, 30).exp()
         weighted = torch.cat([features * weights, weights], dim=1)
-        sums = weighted.new_zeros(int(owners[-1]) + 1, weighted.shape[1])
+        sums = weighted.new_zeros(cases, weighted.shape[1])
         sums = sums.index_add(0, owners, weighted)
         return sums[:, :-1] / sums[:, -1:]

@@ -38,8 +38,11 @@ def features_of(network: Network, frames: Iterable[NDArray[np.uint8]], precision
     return torch.cat(parts)
 
 
-def owners_of(counts: Sequence[int] | NDArray[np.intp]) -> Tensor:
-    return torch.from_numpy(np.repeat(np.arange(len(counts)), counts))
+@torch.no_grad()
+def outputs_of(network: Network, features: Tensor, counts: Sequence[int]) -> Tensor:
+    """`counts` has each case's number of frames."""
+    owners = torch.from_numpy(np.repeat(np.arange(len(counts)), counts)).to(features.device)
+    return network.decide(features, owners, len(counts)).cpu()
 
 
 class Predictor:
@@ -65,7 +68,6 @@ class Predictor:
 
         return self.score_frames([frames(image) for image in images] for images in cases)
 
-    @torch.no_grad()
     def score_frames(self, cases: Iterable[Sequence[Frames]]) -> pd.DataFrame:
         counts: list[int] = []
 
@@ -76,7 +78,7 @@ class Predictor:
                     yield from part
 
         features = features_of(self.network, frames(), self.bundle.precision)
-        outputs = self.network.decide(features, owners_of(counts).to(features.device)).cpu()
+        outputs = outputs_of(self.network, features, counts)
         if not outputs.isfinite().all():
             raise VitrailError("The model gave outputs that are not numbers. Train it again.")
         return self.bundle.kind.results(outputs)

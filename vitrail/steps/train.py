@@ -81,6 +81,7 @@ def _summarise(record: Json, metric: str) -> None:
     if (overall := levels.pop("everyone", None)) is not None:
         worst = f", and {min(levels.values()):.3f} in its worst group" if levels else ""
         how = "Cross-validated" if "cross_validation" in record else "Validation"
+        worst += ". It was tuned on these patients, so expect less" * ("trials" in record)
         log.info("  %s %s %.3f%s.", how, metric_name(metric), overall, worst)
 
 

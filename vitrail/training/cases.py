@@ -17,7 +17,7 @@ from torch import Tensor
 from vitrail.data.parallel import map_files
 from vitrail.data.store import Store
 from vitrail.models.network import Network
-from vitrail.models.predictor import features_of, owners_of
+from vitrail.models.predictor import features_of, outputs_of
 from vitrail.models.preprocessing import Preprocessing
 
 RESIDENT_SHARE = 0.4  # of free memory; the rest is for activations
@@ -65,11 +65,8 @@ class Cases:
         table = self.table.assign(start=counts.cumsum() - counts)
         return Cases(table, self.features(network, precision), streamed=False)
 
-    @torch.no_grad()
     def outputs(self, network: Network, precision: str) -> Tensor:
-        features = self.features(network, precision)
-        owners = owners_of(self.table["count"].to_numpy()).to(features.device)
-        return network.decide(features, owners).cpu()
+        return outputs_of(network, self.features(network, precision), self.table["count"].tolist())
 
 
 def load_cases(

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pandas as pd
 
 from vitrail.files import Json
+from vitrail.models.backbone import VOLUME_VIT
 from vitrail.training import validation
 from vitrail.training.job import FINAL, Events, Job
 from vitrail.training.plan import last_only
@@ -28,7 +29,8 @@ def arms_of(study: str, recipe: Recipe, cnn: str) -> dict[str, Recipe]:
     for family, own in families.items():
         objective = "dino" if (family, pretrain) == ("CNN", "mae") else pretrain
         arms[f"{family}, random"] = replace(own, pretrained=False, weights=None)
-        arms[f"{family}, {'given weights' if own.weights else 'ImageNet'}"] = own
+        if own.weights or own.model != VOLUME_VIT:  # which has no weights of its own
+            arms[f"{family}, {'given weights' if own.weights else 'ImageNet'}"] = own
         arms[f"{family}, self-supervised ({objective})"] = replace(own, pretrain=objective)
     return arms
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from vitrail.errors import InputError
 from vitrail.files import Json
@@ -18,7 +19,7 @@ from vitrail.models.device import computing
 from vitrail.progress import progress
 from vitrail.training.feed import Batch, Feed
 from vitrail.training.journal import Journal
-from vitrail.training.objective import Objective
+from vitrail.training.objective import DROP_UNTIL, Objective
 from vitrail.training.optimiser import Optimiser, rate_at
 from vitrail.training.pace import Pace
 
@@ -56,8 +57,13 @@ class Loop:
             if pace.done < 1:
                 log.info("  Resuming %s at step %s.", self.name, len(pace.realised))
                 self._restore(saved["weights"])
-        if pace.done < 1:
-            self._train(pace, validation)
+        try:
+            if pace.done < 1:
+                self._train(pace, validation)
+        except RuntimeError as error:
+            if _is_out_of_memory(error):
+                raise self._no_room() from None
+            raise
         best, steps = self.state["best"], len(pace.realised)
         self.objective.load_state_dict(best["weights"])
         return {key: best[key] for key in ("figures", "outputs")} | {
@@ -69,7 +75,7 @@ class Loop:
         }
 
     def _train(self, pace: Pace, validation: Validation | None) -> None:
-        good, losses, since = self._snapshot(), [], time.monotonic()
+        good, losses, since = self._snapshot(learnt=pace.done > 0), [], time.monotonic()
         reserve, start = 0.0, len(pace.realised)
         with progress(self.name, 100) as bar:
             for step, batch in enumerate(self.feed.batches(start), start=start + 1):
@@ -88,14 +94,14 @@ class Loop:
                 self.state["working"] += seconds
                 if validation and step > start + steps:
                     reserve = validation.share_of_step * seconds / steps
-                if not nn.utils.get_total_norm(self.optimiser.parameters).isfinite():
+                if not (sound := nn.utils.get_total_norm(self.optimiser.parameters).isfinite()):
                     self._recover(good, step, done)
                 self.curves(
                     step, {"train_loss": loss, "learning_rate": self.plan.learning_rate * rate}
                 )
                 if check:
                     self._check(step, validation)
-                good = self._snapshot() if done < 1 else None
+                good = None if done >= 1 else self._snapshot(learnt=True) if sound else good
                 if done >= 1 or self.journal.due:
                     progress_ = {"seconds": pace.seconds, "realised": pace.realised}
                     self.journal.write(
@@ -130,29 +136,35 @@ class Loop:
         for part in parts:
             last = part is parts[-1] or self.team.size == 1
             with nullcontext() if last else self.model.no_sync():
-                with computing(self.team.device, self.plan.precision):
+                with computing(self.team.device, self.plan.precision), self._stance(done):
                     loss = self.model(part, done) * (len(part.ends) / len(batch.ends))
                 loss.backward()
             losses.append(loss.detach())
         return torch.stack(losses).sum()
+
+    def _stance(self, done: float) -> Any:
+        """The last steps show every patch, and are too few to pay for compiling that shape."""
+        late = self.plan.token_drop and done >= DROP_UNTIL
+        return _eager(self.plan.compile) if late else nullcontext()
 
     def _make_room(self, batch: Batch) -> None:
         self.objective.zero_grad()
         torch.cuda.empty_cache()
         # The other processes are half-way through exchanging gradients, and cannot start again.
         if self.state["parts"] >= len(batch.ends) or self.team.size > 1:
-            raise InputError(
-                f"Training ran out of memory on {self.team.device}, with "
-                f"{math.ceil(len(batch.ends) / self.state['parts'])} cases at a time at "
-                f"{self.plan.image_size} px. Lower train.image_size or train.batch_size, or use a "
-                "smaller train.model."
-            )
+            raise self._no_room()
         self.state["parts"] *= 2
         log.info("  Out of memory. Going on with each batch in %s parts.", self.state["parts"])
 
+    def _no_room(self) -> InputError:
+        return InputError(
+            f"Training ran out of memory on {self.team.device}, at {self.plan.image_size} px. "
+            "Lower train.image_size or train.batch_size, or use a smaller train.model."
+        )
+
     def _recover(self, good: Any, step: int, done: float) -> None:
         self.state["recoveries"] += 1
-        if self.state["recoveries"] > _MOST_RECOVERIES or (done >= 1 and good["first"]):
+        if self.state["recoveries"] > _MOST_RECOVERIES or (done >= 1 and not good["learnt"]):
             raise InputError(
                 f"Training diverged by step {step}: the weights are not numbers, even at a lower "
                 f"rate. Set train.learning_rate below {self.plan.learning_rate / 8:.2g}, or "
@@ -165,7 +177,7 @@ class Loop:
         figures: dict[str, float] = {}
         outputs = None
         if validation:
-            with _eager(self.plan.compile):
+            with _eager(self.plan.compile):  # too short to pay for a compilation
                 figures, outputs = self.team.agree(validation.run())
             self.curves(step, {f"validation_{name}": value for name, value in figures.items()})
         best, score = self.state["best"], figures.get("score", math.nan)
@@ -175,9 +187,10 @@ class Loop:
             own = {"step": step, "figures": figures, "outputs": outputs, "weights": weights}
             self.state["best"] = own | {"top": top}
 
-    def _snapshot(self) -> Any:
+    def _snapshot(self, learnt: bool) -> Any:
         state = {"objective": self.objective.state_dict(), "optimiser": self.optimiser.state()}
-        return deepcopy(state) | {"first": not self.state["working"]}
+        copied = tree_map_only(Tensor, lambda tensor: tensor.to("cpu", copy=True), state)
+        return copied | {"learnt": learnt}
 
     def _restore(self, snapshot: Any) -> None:
         self.objective.load_state_dict(snapshot["objective"])
@@ -201,5 +214,4 @@ def _compiled(objective: Objective, how: str) -> Objective:
 
 
 def _eager(how: str) -> Any:
-    """Validation is too short to pay for a compilation of its own."""
     return nullcontext() if how == "none" else torch.compiler.set_stance("force_eager")

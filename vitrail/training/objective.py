@@ -17,7 +17,7 @@ from vitrail.training.feed import Batch
 from vitrail.training.plan import Plan
 from vitrail.training.team import Team
 
-_DROP_UNTIL = 0.85  # of the schedule; the rest shows whole images, as prediction will
+DROP_UNTIL = 0.85  # of the schedule; the rest shows whole images, as prediction will
 _SMALLEST_GROUP = 20  # a smaller one is weighted as if it had this many cases
 _DRO_RATE, _DRO_MEMORY = 0.02, 0.95
 
@@ -80,14 +80,16 @@ class Supervised(Objective):
     def losses(self, batch: Batch, done: float) -> Tensor:
         network, targets = self.network, self.targets[batch.cases]
         if batch.frames.ndim == 2:
-            return self.kind.loss(network.decide(batch.frames, batch.owners), targets)
-        frames = self.view(batch, self.plan.token_drop * (done < _DROP_UNTIL))
+            return self.kind.loss(network.decide(batch.frames, batch.owners, len(targets)), targets)
+        frames = self.view(batch, self.plan.token_drop * (done < DROP_UNTIL))
         if not self.plan.mixup:
-            return self.kind.loss(network(frames, batch.owners), targets)
+            return self.kind.loss(network(frames, batch.owners, len(targets)), targets)
         # Mixup (Zhang et al., 2018), with neighbours as partners so that no process needs another.
         partners = (torch.arange(len(frames), device=frames.device) ^ 1).clamp(max=len(frames) - 1)
         share = batch.noise[:, DRAWS - 1] ** (1 / self.plan.mixup) / 2
-        outputs = network(frames.lerp(frames[partners], share.view(-1, 1, 1, 1)))
+        outputs = network(
+            frames.lerp(frames[partners], share.view(-1, 1, 1, 1)), batch.owners, len(targets)
+        )
         return self.kind.loss(outputs, targets).lerp(
             self.kind.loss(outputs, targets[partners]), share
         )

@@ -10,6 +10,7 @@ LEAST_STEP_LIMIT = 300
 _WANTED_EPOCHS = 15  # pixels are given up until the budget allows this many
 _LEAST_AREA = 104**2  # that a step sees of a frame; with less, no number of steps makes up for it
 _UNTIMED_CPU_AREA = 128**2
+_LEAST_CUBE = 48
 _MOST_DROPPED = 0.6
 _FEWEST_TOKENS = 36  # for any to be dropped
 _SMALL_SIDE = 128  # smaller images are enlarged up to twice, so that a patch is no quarter of one
@@ -73,6 +74,9 @@ def make_plan(recipe: Recipe, at: Situation) -> Plan:
     whole = at.transformer and recipe.method == "full"
     mirror = at.orientation_free if recipe.mirror is None else recipe.mirror
     compile_ = "blocks" if at.gpu and not linear and (at.seconds or math.inf) > 120 else "none"
+    compile_ = recipe.compile or compile_
+    if compile_ == "graphs" and at.layout == "bag":  # a graph has one shape, and bags have many
+        compile_ = "blocks"
     return Plan(
         method=recipe.method,
         image_size=size,
@@ -83,7 +87,8 @@ def make_plan(recipe: Recipe, at: Situation) -> Plan:
         learning_rate=recipe.learning_rate or _learning_rate(recipe, at, batch_size),
         layer_decay=0.85 if whole and at.pretrained else 1,
         weight_decay=0.05,
-        drop_path=0.1 if long and whole else 0,
+        # Each block would have a rate of its own, and so a compilation of its own.
+        drop_path=0.1 if long and whole and compile_ == "none" else 0,
         mirror=mirror,
         turn_over=mirror and at.orientation_free,
         augmentation=0 if linear else strength,
@@ -93,7 +98,7 @@ def make_plan(recipe: Recipe, at: Situation) -> Plan:
         groups=recipe.groups,
         checks=[0.6, 0.8, 1.0] if epochs > 15 else [1.0],
         precision=recipe.precision,
-        compile=recipe.compile or compile_,
+        compile=compile_,
     )
 
 
@@ -118,6 +123,8 @@ def _resolution(recipe: Recipe, at: Situation) -> tuple[int, float]:
         # Frozen, an encoder makes one forward pass, which costs a third of a step.
         epochs = 2 / 3 if recipe.method == "linear" else _WANTED_EPOCHS
         affordable = max(_LEAST_AREA, at.seconds * at.pixels_per_second / (epochs * at.frames))
+    if at.layout == "volume":
+        affordable = max(affordable, _LEAST_CUBE**3)
     can_drop = at.droppable and recipe.method != "linear"
     most = _MOST_DROPPED if recipe.token_drop is None else recipe.token_drop
     shown = affordable / (1 - most * can_drop)

@@ -103,6 +103,8 @@ class MAE(Objective):
                 "params.yaml: train.pretrain: `mae` needs a plain Vision Transformer. Use `dino` "
                 "or `simclr` with this model."
             )
+        for name in ("fc_norm", "attn_pool"):  # unused here, and DDP would wait for their gradients
+            (getattr(network.encoder, name, None) or nn.Identity()).requires_grad_(False)
         self.side = plan.image_size // round(self.patches**0.5)
         self.enter = nn.Linear(width_of(network.encoder), _EMBEDDING)
         self.places = nn.Parameter(0.02 * torch.randn(self.patches, _EMBEDDING))

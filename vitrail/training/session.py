@@ -1,5 +1,6 @@
 """One job's data, model and hardware, and fitting a plan to them."""
 
+import logging
 import math
 import time
 from copy import deepcopy
@@ -26,7 +27,7 @@ from vitrail.training import validation
 from vitrail.training.adapt import adapt, merge
 from vitrail.training.cases import Cases, load_cases
 from vitrail.training.feed import Feed
-from vitrail.training.job import FINAL, Events, Job
+from vitrail.training.job import Events, Job
 from vitrail.training.journal import Journal
 from vitrail.training.loop import Loop, Validation
 from vitrail.training.objective import (
@@ -42,9 +43,12 @@ from vitrail.training.pretraining import PRETRAINING
 from vitrail.training.symmetry import is_orientation_free
 from vitrail.training.team import Team
 
+log = logging.getLogger(__name__)
+
 _MOST_SLICES = 32
 _ORIENTATION_SAMPLE = 1500
 _LEAST_SPREAD = 0.01
+_FEWEST_STEPS = 20
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,7 @@ class Session:
         self.start: dict[str, Tensor] | None = None  # the encoder, once it is pretrained here
         self._shapes = self.store.arrays["shape"][rows.source]
         self._cases: Cases | None = None
+        self._unspent = 1.0  # the share of the budget that no fit has been given yet
         if self.recipe.groups != "none" and not self.store.attributes:
             raise InputError("params.yaml: train.groups needs groups. Set data.attributes.")
 
@@ -133,7 +138,7 @@ class Session:
 
     def allowance(self, share: float) -> float:
         """A slow start must not leave the model untrained."""
-        return share * max(self.seconds_left(), 15 * (self.recipe.max_minutes or 0))
+        return share * max(self.seconds_left(), 15 * (self.recipe.max_minutes or 0) * self._unspent)
 
     def _has_no_way_up(self) -> bool:
         training = self.table[self.table.side == "train"].drop_duplicates("unit")
@@ -191,7 +196,8 @@ class Session:
     def pretrain(self, plan: Plan, share: float) -> Json:
         """On the training side only. Every later fit starts from the result."""
         cases = self.cases(plan, encoded=False).only(self.table.side == "train").singly()
-        size = max(2 * self.team.size, min(plan.batch_size, len(cases)))
+        frames = plan.batch_size * min(BAG_FRAMES, len(cases) / (self.table.side == "train").sum())
+        size = max(2, int(min(frames, len(cases))) // self.team.size) * self.team.size
         rate = plan.learning_rate / 2 if plan.method == "full" else 1e-4
         own = replace(plan, method="full", learning_rate=rate, augmentation=2, checks=[1.0])
         network = self.network(own)
@@ -254,10 +260,10 @@ class Session:
         feed = Feed(cases, weights, batch_size, objective.draws, self.recipe.seed, self.team)
         loop = Loop(name, objective, feed, self.journal, curves)
         replay = self.job.replay and self.job.replay["schedules"].get(name, [])
-        seconds = share * max(self.seconds_left(), 0)
-        if self.recipe.max_minutes and name == FINAL:
-            seconds = max(seconds, self.allowance(share) if len(self.schedules) == 0 else 1)
-        pace = Pace(objective.plan.steps, max(seconds, 1e-3), replay)  # type: ignore[arg-type]
+        pace = Pace(objective.plan.steps, self.allowance(share), replay)  # type: ignore[arg-type]
+        self._unspent *= 1 - share
         reached = loop.run(pace, check)
+        if reached["steps"] < min(_FEWEST_STEPS, objective.plan.steps):
+            log.warning("  %s got only %s steps. Raise train.max_minutes.", name, reached["steps"])
         self.schedules[name] = reached.pop("schedule")
         return reached

@@ -37,6 +37,7 @@ def train_bundle(job: Job, rows: pd.DataFrame, team: Team, events: Events) -> No
         # Each patient is held out once, so the last model may learn from them all.
         outputs, held_out = _cross_validate(session, plan, "fold", 1, later=1), held_out | True
         fitted = session.fit(FINAL, plan, ~held_out, 1)
+        outputs = outputs + fitted.kind.baseline(outputs)
         record["cross_validation"] = validation.with_interval(fitted.kind, outputs, table)
     else:
         fitted = session.fit(FINAL, plan, held_out, 1)
@@ -70,7 +71,7 @@ def train_bundle(job: Job, rows: pd.DataFrame, team: Team, events: Events) -> No
 
 
 def _cross_validate(session: Session, plan: Plan, name: str, share: float, later: int) -> Tensor:
-    """Each case's outputs from the model that did not see its patient.
+    """Each case's outputs from the model that did not see its patient, less that model's baseline.
 
     The folds and `later` fits of the same length have `share` of the time that is left.
     """
@@ -86,7 +87,7 @@ def _cross_validate(session: Session, plan: Plan, name: str, share: float, later
         fitted = session.fit(
             f"{name} {fold + 1}", last_only(plan), folds == fold, own / (1 - fold * own)
         )
-        parts.append(fitted.outputs)
+        parts.append(fitted.outputs - fitted.kind.baseline(fitted.outputs))
     return torch.cat(parts)[torch.tensor(folds.to_numpy()).argsort(stable=True).argsort()]
 
 
