@@ -199,6 +199,11 @@ def test_series_folders_are_cases(tmp_path, cohort):
     result = vitrail(project, "audit")
     assert (result.code, result.json["cases"], result.json["used"]) == (0, 30, 29)
     assert findings(result, "missing")[0]["files"] == ["1/7"]
+    configure(project, train={"steps": 2, "image_size": 32})
+    assert vitrail(project, "evaluate").code == 0
+    out = ["--out", tmp_path / "out.csv", "--model", "1"]
+    assert vitrail(project, "predict", tmp_path / "pacs/0", *out).json["predictions"] == 15
+    assert vitrail(project, "predict", tmp_path / "pacs/0/0", *out).json["predictions"] == 1
     (tmp_path / "pacs/0/0/2.dcm").unlink()
     assert "scan" in vitrail(project, "status").json["stale"]
 

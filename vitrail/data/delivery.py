@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from vitrail.data import tables
+from vitrail.data.decode import Unreadable, read_header
 from vitrail.data.listing import list_files
 from vitrail.data.manifest import (
     Manifest,
@@ -71,8 +72,11 @@ def _announced(manifest: Manifest, path: Path) -> Manifest:
     return manifest
 
 
-def open_files(path: Path) -> Manifest:
-    """A manifest without columns, for one file or for every image under a folder."""
+def open_files(path: Path, series: bool) -> Manifest:
+    """A manifest without columns, for one file or for every image under a folder.
+
+    With `series`, the DICOM slices in a folder are one image.
+    """
     if not path.exists():
         raise InputError(f"{path}: expected an image, a folder or a manifest, found nothing there.")
     root, (names, others) = (
@@ -82,4 +86,16 @@ def open_files(path: Path) -> Manifest:
         raise InputError(f"{path}: expected image files, found none.")
     if others:
         log.info("Passed over %s of other types: %s.", counted(len(others), "file"), some(others))
+    if series and path.is_dir():
+        folders = [name.rpartition("/")[0] or "." for name in names]
+        sliced = {folder: _holds_slices(root / folder) for folder in set(folders)}
+        pairs = zip(names, folders, strict=True)
+        names = list(dict.fromkeys(folder if sliced[folder] else name for name, folder in pairs))
     return Manifest(pd.DataFrame(index=range(len(names))), pd.Series(names, dtype=str), root)
+
+
+def _holds_slices(folder: Path) -> bool:
+    try:
+        return read_header(folder, ["NumberOfFrames"])["NumberOfFrames"] in ("", "1")
+    except Unreadable:
+        return False

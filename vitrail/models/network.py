@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from vitrail.kinds.base import Kind
 from vitrail.models.backbone import width_of
+from vitrail.models.device import has_bf16
 from vitrail.models.preprocessing import Preprocessing
 
 
@@ -21,6 +22,13 @@ class Network(nn.Module):
         self.encoder = encoder
         self.pool = _AttentionPool(width_of(encoder)) if preprocessing.layout == "bag" else None
         self.head = kind.build_head(width_of(encoder))
+
+    def placed(self, device: torch.device, precision: str) -> "Network":
+        if device.type == "cpu" and precision == "bfloat16" and has_bf16(device):
+            for module in self.modules():  # the fused kernel is the slower one here
+                if hasattr(module, "fused_attn"):
+                    module.fused_attn = False  # type: ignore[assignment]
+        return self.to(device)
 
     def normalise(self, frames: Tensor) -> Tensor:
         """From 0-255, grey or colour, to what the pretrained weights expect."""

@@ -19,7 +19,14 @@ from vitrail.models.device import best_device, computing, has_bf16
 from vitrail.models.network import Network
 from vitrail.models.preprocessing import Frames, Preprocessing
 
+_BURST = 1024
 _BATCH = {"cpu": 16, "cuda": 128}
+
+
+def _batches(frames: Iterator[NDArray[np.uint8]], size: int) -> Iterator[list[NDArray[np.uint8]]]:
+    """Read in bursts: a decoder that takes one core stalls all of the network's threads."""
+    while burst := list(islice(frames, _BURST)):
+        yield from (burst[start : start + size] for start in range(0, len(burst), size))
 
 
 @torch.no_grad()
@@ -30,7 +37,7 @@ def features_of(network: Network, frames: Iterable[NDArray[np.uint8]], precision
     network.eval()
     # TF32 would make a full-precision score depend on the machine that computed it.
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False), computing(device, precision):
-        while some := list(islice(waiting, size)):
+        for some in _batches(waiting, size):
             batch = np.zeros((size, max(3, len(some[0])), *some[0].shape[1:]), np.uint8)
             for slot, frame in zip(batch, some, strict=False):
                 slot[:] = frame
@@ -52,7 +59,7 @@ class Predictor:
         encoder = build_encoder(self.bundle.backbone, self.preprocessing.size)
         self.network = Network(encoder, self.bundle.kind, self.preprocessing)
         self.network.load_state_dict(load_file(folder / WEIGHTS))
-        self.network.to(device := best_device())
+        self.network.placed(device := best_device(), self.bundle.precision)
         if self.bundle.precision == "bfloat16" and has_bf16(device):
             for layer in encoder.modules():  # once, in place of a cast in every batch
                 if type(layer) is nn.Linear:

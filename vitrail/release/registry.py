@@ -48,7 +48,9 @@ def opponent_pin(project: Project) -> bytes:
 
 
 def _mirror_state(ledger: Ledger) -> str:
-    return sha256_json([entry for entry in ledger.entries if entry["event"] != "alert"])
+    return sha256_json(
+        [entry for entry in ledger.entries if entry["event"] not in ("alert", "accepted")]
+    )
 
 
 def is_mirrored(project: Project, ledger: Ledger) -> bool:

@@ -11,6 +11,7 @@ from vitrail.data.groups import to_groups
 from vitrail.data.manifest import Manifest, named_columns, source_paths
 from vitrail.errors import InputError
 from vitrail.files import Json, require_folder
+from vitrail.models.bundle import Bundle
 from vitrail.monitoring import drift
 from vitrail.problem.config import load_config
 from vitrail.project.layout import Project
@@ -21,10 +22,11 @@ if TYPE_CHECKING:
     from vitrail.models.predictor import Predictor
 
 
-def _open(project: Project, source: Path) -> Manifest:
+def _open(project: Project, source: Path, identity: str) -> Manifest:
     if is_manifest(source):
         return open_manifest(source, load_config(project.params).data, project.root)
-    return open_files(source)
+    bundle = Bundle.load(project.bundle(identity), identity)
+    return open_files(source, series=bundle.preprocessing["stacks"])
 
 
 def _predictor(project: Project, identity: str) -> "Predictor":
@@ -37,7 +39,7 @@ def predict(project: Project, source: Path, out: Path, model: str = "@champion")
     """Write predictions for a file, a folder or a manifest. Unreadable files get no row."""
     ledger = read_ledger(project)
     version = ledger.resolve(model)
-    manifest = _open(project, source)
+    manifest = _open(project, source, ledger.identity(version))
     _check_output(project, source, manifest, out)
     from vitrail.serving.batch import score_files
 
@@ -80,7 +82,9 @@ def monitor(project: Project, source: Path) -> Json:
     identity, data = ledger.identity(ledger.champion), config.data
     reference, reference_patients = drift.load_reference(project.reference(identity))
     _require_patients("The champion's test set", reference_patients)
-    manifest = _open(project, source).with_headers(named_columns(data), Cache(project.cache, False))
+    manifest = _open(project, source, identity).with_headers(
+        named_columns(data), Cache(project.cache, False)
+    )
     manifest = manifest.without(data.exclude)
     _require_patients(source, _patients(manifest, data.patient_column))
     from vitrail.serving.batch import score_files

@@ -19,7 +19,7 @@ from vitrail.errors import InputError
 from vitrail.files import Json
 from vitrail.kinds.base import Kind
 from vitrail.models import backbone
-from vitrail.models.device import computing, has_bf16
+from vitrail.models.device import computing
 from vitrail.models.network import Network
 from vitrail.models.preprocessing import Preprocessing
 from vitrail.stats.binary import Floats
@@ -164,12 +164,7 @@ class Session:
         return 0.7 * frames.numel() / min(seconds)  # the rest of a step is augmentation and update
 
     def _prepared(self, network: Network) -> Network:
-        device = self.team.device
-        if device.type == "cpu" and self.recipe.precision == "bfloat16" and has_bf16(device):
-            for module in network.modules():  # the fused kernel's backward pass is slow here
-                if hasattr(module, "fused_attn"):
-                    module.fused_attn = False  # type: ignore[assignment]
-        return network.to(device)
+        return network.placed(self.team.device, self.recipe.precision)
 
     def network(self, plan: Plan) -> Network:
         torch.manual_seed(self.recipe.seed)
@@ -189,7 +184,7 @@ class Session:
                 self.store, self.table, preprocessing, team.device, scratch, team.on_this_machine
             )
         if encoded and self._cases.frames.ndim > 2:
-            network = self.network(plan).to(self.team.device)
+            network = self._prepared(self.network(plan))
             self._cases = self._cases.encoded(network, plan.precision)
         return self._cases
 
