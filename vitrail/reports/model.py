@@ -1,6 +1,7 @@
 """Arrange an evaluation and its judgement for the model report."""
 
 import math
+from collections.abc import Iterable
 
 from vitrail.data.groups import reading_order
 from vitrail.files import Json
@@ -22,18 +23,22 @@ def by_group(evaluation: Evaluation) -> dict[str, dict[str, Estimate]]:
     return groups
 
 
+def axis_start(lows: Iterable[float | None]) -> float:
+    """Of a forest plot whose intervals begin at `lows`."""
+    return math.floor(10 * min([0.5, *(low for low in lows if low is not None)])) / 10
+
+
 def model_page(problem: Json, version: int, evaluation: Evaluation, judgement: Json) -> Json:
     metrics = [estimate.name for estimate in evaluation.headline()]
     classes: dict[str, dict[str, Estimate]] = {}
     for estimate in evaluation.select("class"):
         (name,) = [*estimate.classes, *estimate.left_out]
         classes.setdefault(name, {})[estimate.name] = estimate
-    lows = [e.low for e in evaluation.select("level", metrics[0]) if e.low is not None]
     return judgement | {
         "problem": problem,
         "version": version,
         "metric_names": metrics,
         "groups": by_group(evaluation),
         "classes": classes,
-        "axis_start": math.floor(10 * min([0.5, *lows])) / 10,
+        "axis_start": axis_start(e.low for e in evaluation.select("level", metrics[0])),
     }

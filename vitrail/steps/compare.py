@@ -1,7 +1,6 @@
 """Compare ways of training, on the validation side. No model is kept."""
 
 import logging
-import math
 import shutil
 from dataclasses import replace
 
@@ -10,6 +9,7 @@ from vitrail.files import Json, write_record
 from vitrail.project.layout import Project
 from vitrail.release.registry import tracker
 from vitrail.reports import write_report
+from vitrail.reports.model import axis_start
 from vitrail.steps.define import step_config
 from vitrail.steps.jobs import make_job, recording, training_rows
 from vitrail.steps.prepare import open_store
@@ -46,7 +46,6 @@ def compare(project: Project, study: str, cnn: str, minutes: float | None) -> Js
                     mlflow.log(run, params=vars(arm))
                     results.append({"arm": name} | run_arm(job, rows, Team(best_device()), events))
         shutil.rmtree(scratch)
-    lows = [arm["low"] for arm in results if arm["low"] is not None]
     report = project.reports / f"compare-{study}.html"
     result = {
         "study": study,
@@ -58,6 +57,6 @@ def compare(project: Project, study: str, cnn: str, minutes: float | None) -> Js
     }
     write_record(report.with_suffix(".json"), FORMAT, result)
     write_report(
-        report, "compare", result | {"axis_start": math.floor(10 * min([0.5, *lows])) / 10}
+        report, "compare", result | {"axis_start": axis_start(arm["low"] for arm in results)}
     )
     return result

@@ -132,13 +132,11 @@ class Loop:
         return loss
 
     def _gradients(self, batch: Batch, done: float) -> Tensor:
-        parts, losses = list(batch.split(self.state["parts"])), []
-        for part in parts:
-            last = part is parts[-1] or self.team.size == 1
-            with nullcontext() if last else self.model.no_sync():
-                with computing(self.team.device, self.plan.precision), self._stance(done):
-                    loss = self.model(part, done) * (len(part.ends) / len(batch.ends))
-                loss.backward()
+        losses = []
+        for part in batch.split(self.state["parts"]):
+            with computing(self.team.device, self.plan.precision), self._stance(done):
+                loss = self.model(part, done) * (len(part.ends) / len(batch.ends))
+            loss.backward()
             losses.append(loss.detach())
         return torch.stack(losses).sum()
 

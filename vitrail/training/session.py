@@ -61,7 +61,8 @@ class Fitted:
 
 class Session:
     def __init__(self, job: Job, rows: pd.DataFrame, team: Team, events: Events) -> None:
-        self.job, self.recipe, self.team, self.events = job, job.recipe, team, events
+        self.job, self.recipe, self.team = job, job.recipe, team
+        self.events: Events = events if team.leads else lambda event: None
         self.store = Store(Path(job.store))
         self.kind, self.table = self.store.kind, one_row_each(rows)
         self.journal = Journal(Path(job.folder, "journal"), team.leads)
@@ -249,8 +250,7 @@ class Session:
         check: Validation | None,
     ) -> Json:
         def curves(step: int, values: dict[str, float]) -> None:
-            if self.team.leads:
-                self.events({"run": name, "step": step, "metrics": values})
+            self.events({"run": name, "step": step, "metrics": values})
 
         feed = Feed(cases, weights, batch_size, objective.draws, self.recipe.seed, self.team)
         loop = Loop(name, objective, feed, self.journal, curves)

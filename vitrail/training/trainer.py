@@ -24,7 +24,7 @@ _TUNING_SHARE = 0.5
 def train_bundle(job: Job, rows: pd.DataFrame, team: Team, events: Events) -> None:
     """Leaves `bundle/` in the job's folder, with a record of what was chosen and reached."""
     session, recipe = Session(job, rows, team, events), job.recipe
-    table, kind, attributes = session.table, session.kind, session.store.attributes
+    table, attributes = session.table, session.store.attributes
     share = (1 - PRETRAINING_SHARE * (recipe.pretrain != "none")) / (1 + recipe.folds)
     plan, situation = session.make_plan(share * (1 - _TUNING_SHARE * bool(recipe.trials)))
     record: Json = {"plan": asdict(plan), "from": situation}
@@ -114,16 +114,14 @@ def _tune(session: Session, plan: Plan) -> tuple[Plan, list[Json]]:
         tried = replace(last_only(plan), **values)  # type: ignore[arg-type]
         own = _TUNING_SHARE / recipe.trials
         share = own / (1 - number * own)
-        if session.team.leads:
-            session.events({"run": name, "params": values})
+        session.events({"run": name, "params": values})
         if recipe.folds:
             outputs = _cross_validate(session, tried, f"{name} fold", share, later=0)
             score = validation.figures(session.kind, outputs, table, session.store.attributes)
         else:
             score = session.fit(name, tried, table.side == "validation", share).reached["figures"]
         value = session.team.agree(score["score"] if score["score"] == score["score"] else 0.0)
-        if session.team.leads:
-            session.events({"run": name, "step": 0, "metrics": {"score": value}})
+        session.events({"run": name, "step": 0, "metrics": {"score": value}})
         study.tell(trial, value)
         trials.append(values | {"score": value})
     return replace(plan, **study.best_params), trials
