@@ -3,13 +3,14 @@
     python benchmarks/gpu.py prepare PROJECT OUT    where vitrail is installed, after `audit`
     python benchmarks/gpu.py run OUT [--model M]    on the GPU; needs only the numeric stack
 
-`prepare` copies a project's store, its images and the weights, so `run` needs no network. `run`
-does the whole of the train step's work. Each contender has the same model, pixels, batch size and
-steps, and sees every patch. The peers take their warm-up off the clock for images a second, as
-vitrail does, and everyone keeps it on for the time to an AUROC. MONAI runs if it is installed.
+`prepare` copies a project's store and the weights, so `run` needs no network. `run` does the whole
+of the train step's work. Each contender has the same model, pixels and batch size, and sees every
+patch. Images a second leave out the warm-up. The time to an AUROC includes loading and validation,
+and is without compiling, which pays for nobody in so short a run. MONAI runs if it is installed.
 """
 
 import argparse
+import json
 import multiprocessing
 import os
 import shutil
@@ -37,6 +38,7 @@ from vitrail.training.recipe import Recipe
 
 MODELS = [f"vit_{size}_patch16_224.augreg_in21k_ft_in1k" for size in ("small", "base")]
 DEVICE = best_device()
+_EPOCHS = 40  # in one pass of a loader, which would stall at the start of each
 
 
 def prepare(args):
@@ -58,7 +60,7 @@ def now():
     return time.monotonic()
 
 
-def with_vitrail(args, model, rows, steps):
+def with_vitrail(args, model, rows, steps, compiled):
     """Images a second after the first fifth, seconds in all, and the last validation AUROC."""
     recipe = Recipe(
         model,
@@ -66,7 +68,7 @@ def with_vitrail(args, model, rows, steps):
         image_size=224,
         batch_size=args.batch,
         token_drop=0,
-        compile=args.compile,
+        compile=compiled,
     )
     marks, aurocs = {}, []
 
@@ -83,6 +85,22 @@ def with_vitrail(args, model, rows, steps):
     first = min(step for step in marks if step >= steps / 5)
     rate = (steps - first) * args.batch / (marks[steps] - marks[first])
     return rate, seconds, aurocs[-1]
+
+
+def with_defaults(args, model, rows):
+    with tempfile.TemporaryDirectory() as folder:
+        weights, started = str(args.out / f"{model}.safetensors"), time.time()
+        recipe, store = Recipe(model, max_minutes=1), str(args.out / "store")
+        job = Job(store, folder, recipe, weights, [-1000, 1000], None, {}, started + 60)
+        launch(job, rows, lambda event: None)
+        record = json.loads(Path(folder, "training.json").read_text())
+    size = record["used"]["image_size"]
+    reached, auroc = record["reached"], record["validation"]["everyone"]
+    print(
+        f"  vitrail's defaults: {reached['epochs']:.0f} epochs at {size} px, "
+        f"{reached['cases_per_second']:.0f} images a second, AUROC {auroc:.3f} in "
+        f"{time.time() - started:.1f} s"
+    )
 
 
 def monai_batches(args, files, labels):
@@ -109,7 +127,8 @@ def monai_batches(args, files, labels):
         items, chain, num_workers=os.cpu_count(), copy_cache=False, progress=False
     )
     data.set_track_meta(False)
-    loader = data.ThreadDataLoader(cached, batch_size=args.batch, shuffle=True, drop_last=True)
+    order = torch.utils.data.RandomSampler(cached, num_samples=_EPOCHS * len(cached))
+    loader = data.ThreadDataLoader(cached, batch_size=args.batch, sampler=order, drop_last=True)
     while True:
         yield from ((batch["image"], batch["label"]) for batch in loader)
 
@@ -129,7 +148,7 @@ class Files(torch.utils.data.Dataset):
 def timm_batches(args, files, labels):
     options = {"mean": (0.5,) * 3, "std": (0.5,) * 3, "scale": (0.7, 1), "color_jitter": 0.1}
     loader = timm.data.create_loader(
-        Files(files, labels),
+        Files(files * _EPOCHS, labels * _EPOCHS),
         224,
         args.batch,
         is_training=True,
@@ -142,12 +161,13 @@ def timm_batches(args, files, labels):
         yield from loader
 
 
-def with_peer(args, name, table, steps, batches, compiled):
+def with_peer(args, name, table, steps, compiled, batches):
     started, classes = now(), table.y.max() + 1
     own, held = table[table.side == "train"], table[table.side == "validation"]
     overlay = {"file": str(args.out / f"{name}.safetensors"), "custom_load": False}
     network = timm.create_model(name, True, pretrained_cfg_overlay=overlay, num_classes=classes)
     network.to(DEVICE)
+    torch.backends.cudnn.benchmark = True
     model = torch.compile(network) if compiled else network
     optimiser = torch.optim.AdamW(network.parameters(), 1e-4, weight_decay=0.05, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-4, steps + 1, pct_start=0.11)
@@ -173,7 +193,7 @@ def with_peer(args, name, table, steps, batches, compiled):
     return rate, now() - started, np.nanmean(by_class)
 
 
-def flops_an_image(name):
+def flops_of(name):
     network = timm.create_model(name)
     for module in network.modules():  # the counter misses fused attention on a CPU
         if hasattr(module, "fused_attn"):
@@ -194,34 +214,39 @@ def run(args):
         torch.cuda.get_device_name() if DEVICE.type == "cuda" else "No GPU: a check of the script."
     )
     for model in args.model or MODELS:
-        names = ["vitrail", "timm", *["MONAI"] * bool(find_spec("monai"))]
-        results = {name: apart(args, name, model, table, args.steps) for name in names}
-        bar, flops = min(result[2] for result in results.values()), flops_an_image(model)
-        for name, (rate, seconds, auroc) in results.items():
-            share, steps = rate * flops / (args.peak_tflops * 1e12), args.steps // 2
-            print(f"{model}, {name}: {rate:.0f} images a second, {share:.1%} of peak")
-            print(f"  AUROC {auroc:.3f} in {seconds:.0f} s")
-            # Everyone gets the same search for the shortest run that reaches what all can.
-            while steps >= 10 and (trial := apart(args, name, model, table, steps))[2] >= bar:
-                seconds, steps = trial[1], steps // 2
-            print(f"  AUROC {bar:.3f} in {seconds:.0f} s", flush=True)
+        names, flops = ["vitrail", "timm", *["MONAI"] * bool(find_spec("monai"))], flops_of(model)
+        ladders = {name: apart(args, name, model, table, args.ladder, False) for name in names}
+        rates = {name: ladder[-1][0] for name, ladder in ladders.items()}
+        for name in names[:2]:
+            rates[f"{name}, compiled"] = apart(args, name, model, table, [args.steps], True)[0][0]
+        print(model)
+        for name, rate in rates.items():
+            share = rate * flops / (args.peak_tflops * 1e12)
+            print(f"  {name}: {rate:.0f} images a second, {share:.1%} of peak")
+        bar = min(max(auroc for _, _, auroc in ladder) for ladder in ladders.values())
+        for name, ladder in ladders.items():
+            seconds = min(seconds for _, seconds, auroc in ladder if auroc >= bar)
+            print(f"  {name}: AUROC {bar:.3f} in {seconds:.1f} s", flush=True)
+        with_defaults(args, model, rows)
 
 
 def apart(*task):
-    """In a new process with an empty cache, so that each run pays for its own compiling."""
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["TRITON_CACHE_DIR"] = cache
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            return pool.submit(contend, *task).result()
+    """In a new process, so that nobody inherits another's warm-up."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(contend, *task).result()
 
 
-def contend(args, name, model, table, steps):
+def contend(args, name, model, table, ladder, compiled):
     multiprocessing.set_start_method("fork", force=True)  # for the loaders' workers
-    if name == "vitrail":
-        return with_vitrail(args, model, table, steps)
-    if name == "timm":
-        return with_peer(args, model, table, steps, timm_batches, args.compile != "none")
-    return with_peer(args, model, table, steps, monai_batches, False)
+    torch.manual_seed(0)
+    batches = {"timm": timm_batches, "MONAI": monai_batches}.get(name)
+    results = []
+    for steps in ladder:
+        task = args, model, table, steps, compiled
+        results.append(with_peer(*task, batches) if batches else with_vitrail(*task))
+        figures = "{:.0f} images a second, {:.1f} s, AUROC {:.3f}".format(*results[-1])
+        print(f"    {name}, {steps} steps{', compiled' * compiled}: {figures}", flush=True)
+    return results
 
 
 if __name__ == "__main__":
@@ -232,7 +257,8 @@ if __name__ == "__main__":
     parser.add_argument("--model", action="append")
     parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--batch", type=int, default=128)
-    parser.add_argument("--compile", default="blocks", choices=["none", "blocks", "graphs"])
+    # On a GPU, vitrail reports every 30 steps, so a shorter run cannot be timed.
+    parser.add_argument("--ladder", type=int, nargs="+", default=[40, 80, 160], help="steps")
     parser.add_argument("--peak-tflops", type=float, default=989, help="dense bf16; an H100 SXM's")
     arguments = parser.parse_intermixed_args()
     {"prepare": prepare, "run": run}[arguments.part](arguments)

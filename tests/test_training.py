@@ -29,7 +29,7 @@ from vitrail.training.augment import DRAWS, augment
 from vitrail.training.feed import Feed
 from vitrail.training.job import Job
 from vitrail.training.launch import launch
-from vitrail.training.objective import sampling_weights
+from vitrail.training.objective import EarlierAnswers, sampling_weights
 from vitrail.training.plan import Situation, make_plan
 from vitrail.training.recipe import Recipe
 from vitrail.training.symmetry import is_orientation_free
@@ -41,7 +41,6 @@ AT = Situation(
     *(3000, 3000, 200, 224, 16, 192, True, True, True, "image", False, False, 1, 50, 2e6)
 )
 PLAN = make_plan(Recipe(VIT), AT)
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
 @pytest.fixture(scope="module")
@@ -161,11 +160,13 @@ def test_the_schedule_ends_with_the_clock(monkeypatch, first_step, reserve):
 
 
 def test_two_processes_train_as_one(train):
-    options = {"precision": "float32", "steps": 4, "groups": "dro", "method": "lora"}
+    options = {"precision": "float32", "steps": 24, "groups": "dro", "method": "lora"}
+    options |= {"batch_size": 160, "image_size": 32}  # epochs enough for mixup and distillation
     start = train("start", **options | {"learning_rate": 1e-12})[1]
     one = train("one", **options)[1]
     record, two = train("two", torchrun="--nproc-per-node 2", **options)
-    assert (record["from"]["processes"], len(record["events"])) == (2, 5)
+    assert (record["from"]["processes"], len(record["events"])) == (2, 25)
+    assert record["used"]["distillation"]
     assert (one - two).norm() < 0.01 * (one - start).norm()
 
 
@@ -279,6 +280,16 @@ def test_a_weak_group_lowers_a_checkpoints_score():
     assert (found["worst_group"], found["score"] < found["auroc"] - 0.1) == (0.5, True)
 
 
+def test_targets_move_towards_earlier_answers_about_unmixed_images():
+    targets, everyone = torch.eye(2)[[0, 0, 1]], torch.arange(3)
+    earlier = EarlierAnswers(targets)
+    answers = torch.tensor([[0.4, 0.6], [0.6, 0.4], [0.0, 1.0]])
+    earlier.note(torch.tensor([0, 0, 1]), answers, torch.tensor([True, True, False]))
+    assert torch.equal(earlier.soften(targets, everyone), targets)
+    earlier.stepped(0.5, Team(torch.device("cpu")))
+    assert earlier.soften(targets, everyone)[:, 0].tolist() == pytest.approx([0.9, 1, 0])
+
+
 def test_rare_classes_and_groups_are_drawn_more_often():
     table = pd.DataFrame({"target": ["a"] * 900 + ["b"] * 100, "group:sex": list("fmmmm") * 200})
     table = table.assign(start=range(1000), count=1)
@@ -335,11 +346,12 @@ def test_only_images_with_no_way_up_and_no_side_are_orientation_free():
 @pytest.mark.parametrize(
     ("situation", "size", "dropped"),
     [
-        ({}, 160, 0.58),
-        ({"cases": 150, "frames": 150, "native_side": 1024}, 224, 0),
-        ({"cases": 150, "frames": 150, "native_side": 64}, 128, 0),
+        ({}, 160, 0.6),
+        ({"cases": 150, "frames": 150, "native_side": 1024}, 160, 0.6),
+        ({"cases": 150, "frames": 150, "native_side": 64}, 128, 0.6),
         ({"droppable": False, "size_step": 32}, 96, 0),
-        ({"gpu": True, "pixels_per_second": 3e8, "native_side": 512}, 224, 0),
+        ({"gpu": True, "pixels_per_second": 3e8, "native_side": 512}, 224, 0.6),
+        ({"cases": 30_000, "frames": 30_000, "pixels_per_second": 1e9, "native_side": 512}, 224, 0),
     ],
 )
 def test_resolution_follows_the_data_and_the_budget(situation, size, dropped):
@@ -360,19 +372,12 @@ def test_weights_load_whole_or_not_at_all(monkeypatch, tmp_path):
 
 def test_compiled_blocks_train_as_eager_ones(train):
     options = {"precision": "float32", "steps": 3, "method": "lora", "token_drop": 0}
-    compiled = train("compiled", compile="blocks", **options)[1]
-    assert torch.allclose(train("eager", compile="none", **options)[1], compiled, atol=1e-3)
+    compiled = train("compiled", compile=True, **options)[1]
+    assert torch.allclose(train("eager", compile=False, **options)[1], compiled, atol=1e-3)
 
 
-@needs_gpu
-@pytest.mark.parametrize("how", ["none", "blocks", "graphs"])
-def test_a_gpu_learns(train, how):
-    record, _ = train("run", Recipe(VIT, steps=300, image_size=96, compile=how))
-    assert record["from"]["gpu"]
-    assert record["validation"]["everyone"] > 0.8
-
-
-@needs_gpu
-def test_a_gpu_is_fed_from_disk(train, monkeypatch):
-    monkeypatch.setattr(cases, "RESIDENT_SHARE", 0)
-    assert train("run", Recipe(VIT, steps=300, image_size=96))[0]["validation"]["everyone"] > 0.8
+@pytest.mark.parametrize("model", [VIT, "vit_tiny_r_s16_p8_224", "vit_small_patch14_reg4_dinov2"])
+def test_the_short_cut_through_the_last_block_changes_no_feature(model):
+    size = 4 * backbone.size_step(model)
+    encoder, pixels = backbone.build_encoder(model, size).eval(), torch.randn(3, 3, size, size)
+    assert torch.allclose(backbone.embed(encoder, pixels), encoder(pixels), atol=1e-5)

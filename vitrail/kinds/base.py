@@ -84,6 +84,10 @@ class Kind(ABC):
         """One for each case."""
 
     @abstractmethod
+    def probabilities(self, logits: Tensor) -> Tensor:
+        """What the outputs expect the encoded target to be."""
+
+    @abstractmethod
     def calibrate(self, outputs: Tensor, targets: pd.Series, balanced: bool) -> Self:
         """Fit calibration and thresholds on held-out cases. If `balanced`, classes count alike."""
 

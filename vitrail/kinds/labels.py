@@ -73,9 +73,6 @@ class LabelKind(Kind):
         """The classes that a target or a prediction names."""
 
     @abstractmethod
-    def probabilities(self, logits: Tensor) -> Tensor: ...
-
-    @abstractmethod
     def predictions(self, probabilities: Floats) -> list[str]:
         """Each case's decision, in the form of a target."""
 

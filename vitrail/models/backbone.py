@@ -6,13 +6,15 @@ import sys
 from contextlib import suppress
 from inspect import signature
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import timm
 import torch
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import LocalEntryNotFoundError
+from timm.layers import PatchEmbed
 from timm.models import PretrainedCfg, VisionTransformer
+from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
 from vitrail.errors import InputError, VitrailError
@@ -116,6 +118,31 @@ def width_of(encoder: Any) -> int:
 def has_patch_tokens(encoder: nn.Module) -> bool:
     """Whether it is a plain transformer, which works on any subset of its patches."""
     return type(encoder) is VisionTransformer and encoder.num_prefix_tokens > 0
+
+
+def embed(encoder: Any, pixels: Tensor) -> Tensor:
+    """The encoder's features. Where the class token alone is read, it alone takes the last MLP."""
+    plain = has_patch_tokens(encoder) and type(encoder.blocks[-1]) is Block
+    if not (plain and encoder.global_pool == "token"):
+        return cast(Tensor, encoder(pixels))
+    tokens = encoder._pos_embed(_patches(encoder.patch_embed, pixels))
+    tokens = encoder.norm_pre(encoder.patch_drop(tokens))
+    *blocks, last = encoder.blocks
+    for block in blocks:
+        tokens = block(tokens)
+    token = tokens[:, :1] + last.drop_path1(last.ls1(last.attn(last.norm1(tokens))[:, :1]))
+    token = token + last.drop_path2(last.ls2(last.mlp(last.norm2(token))))
+    return cast(Tensor, encoder.forward_head(encoder.norm(token)))
+
+
+def _patches(layer: Any, pixels: Tensor) -> Any:
+    """As a matrix product. As a convolution, it takes a tenth of a ViT-S step on a GPU."""
+    if type(layer) is not PatchEmbed or not layer.flatten:
+        return layer(pixels)
+    (rows, columns), weight = layer.patch_size, layer.proj.weight
+    cut = pixels.unflatten(2, (-1, rows)).unflatten(4, (-1, columns)).permute(0, 2, 4, 1, 3, 5)
+    flat = cut.reshape(len(pixels), -1, weight[0].numel())
+    return layer.norm(nn.functional.linear(flat, weight.flatten(1), layer.proj.bias))
 
 
 class _VolumeViT(nn.Module):

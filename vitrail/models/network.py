@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from vitrail.kinds.base import Kind
-from vitrail.models.backbone import width_of
+from vitrail.models.backbone import embed, width_of
 from vitrail.models.device import has_bf16
 from vitrail.models.preprocessing import Preprocessing
 
@@ -35,8 +35,7 @@ class Network(nn.Module):
         return (frames - self.mean) / self.std
 
     def encode(self, frames: Tensor) -> Tensor:
-        features: Tensor = self.encoder(self.normalise(frames))
-        return features.float()
+        return embed(self.encoder, self.normalise(frames)).float()
 
     def decide(self, features: Tensor, owners: Tensor, cases: int) -> Tensor:
         """`owners` gives the case of each frame, counting from 0."""

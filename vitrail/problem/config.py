@@ -229,7 +229,7 @@ class Train(Section):
     trials: int = Field(default=0, ge=0, le=1000)
     folds: int = Field(default=0, ge=0, le=50)
     precision: Annotated[str, _one_of("bfloat16", "float32")] = "bfloat16"
-    compile: Annotated[str, _one_of("none", "blocks", "graphs")] | None = None
+    compile: bool | None = None
     torchrun: Text | None = None
     replay: Annotated[int, Field(ge=1)] | None = None
 

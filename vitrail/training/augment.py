@@ -4,7 +4,7 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import affine_grid, grid_sample
+from torch.nn.functional import grid_sample
 
 from vitrail.training.plan import Plan
 
@@ -31,7 +31,9 @@ def augment(frames: Tensor, draws: Tensor, plan: Plan, crop: float = 0) -> Tenso
     cos, sin = angle.cos() * scale, angle.sin() * scale
     flip = torch.where(side < 0, -1.0, 1.0) if plan.mirror else 1.0
     rows = [cos * flip, -sin, shift_x * reach, sin * flip, cos, shift_y * reach]
-    grid = affine_grid(torch.stack(rows, 1).view(-1, 2, 3), list(frames.shape), align_corners=False)
+    along, down, shift = torch.stack(rows, 1).view(-1, 1, 1, 2, 3).unbind(4)
+    centres = (2 * torch.arange(side_ := frames.shape[-1], device=frames.device) + 1) / side_ - 1
+    grid = along * centres[:, None] + (down * centres[:, None, None] + shift)
     # Reflecting the edge would show anatomy the wrong way round.
     edge = "reflection" if plan.mirror else "border"
     moved = grid_sample(frames.float(), grid, padding_mode=edge, align_corners=False)

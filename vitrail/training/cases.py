@@ -3,6 +3,7 @@
 import math
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from vitrail.data.parallel import map_files
 from vitrail.data.store import Store
 from vitrail.models.network import Network
 from vitrail.models.predictor import features_of, outputs_of
@@ -90,8 +90,14 @@ def load_cases(
     else:
         array = np.empty(shape, np.uint8)
     starts = counts.cumsum() - counts
-    for start, own in zip(starts, map_files("loading", preprocessing.frames, images), strict=True):
-        array[start : start + len(own)] = own
+
+    def fill(part: NDArray[np.intp]) -> None:
+        for n in part:
+            array[starts[n] : starts[n] + counts[n]] = preprocessing.frames(images[n])
+
+    # Resizing frees the interpreter, and forking a process that holds a GPU takes a second.
+    with ThreadPoolExecutor(threads := min(8, torch.get_num_threads())) as pool:
+        list(pool.map(fill, np.array_split(np.arange(len(images)), 16 * threads)))
     frames = torch.from_numpy(array)
     if (
         device.type == "cuda"

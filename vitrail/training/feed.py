@@ -38,7 +38,7 @@ class Batch:
             first, last = own[0], own[-1] + 1
             start = self.ends[first - 1] if first else 0
             at, ends = slice(start, self.ends[last - 1]), self.ends[first:last] - start
-            owners = self.owners[at] - first
+            owners = self.owners[at] - int(first)
             yield Batch(self.cases[first:last], self.frames[at], owners, self.noise[at], ends)
 
 
@@ -49,6 +49,9 @@ class Feed:
         self.cases, self.size, self.draws, self.seed, self.team = cases, size, draws, seed, team
         self._cumulative = np.cumsum(weights / weights.sum()) * len(cases)
         self._starts, self._counts = (cases.table[name].to_numpy() for name in ("start", "count"))
+        taken = self._counts if cases.frames.ndim == 2 else self._counts.clip(max=BAG_FRAMES)
+        self.even = bool(taken.min() == taken.max())  # every batch has the same shape
+        self._taken = taken
         self._epoch = lru_cache(maxsize=2)(self._draw_epoch)
 
     def _draw_epoch(self, epoch: int) -> NDArray[np.intp]:
@@ -63,12 +66,11 @@ class Feed:
         random = np.random.default_rng([self.seed, 1, step])
         noise = random.random((self.size, self.draws), dtype=np.float32)
         # A long bag gives evenly spaced frames, from a start that varies.
-        whole = self.cases.frames.ndim == 2
         counts, phase = self._counts[chosen], random.random(self.size)
         each = self.size // self.team.size
         own = slice(self.team.rank * each, (self.team.rank + 1) * each)
         chosen, noise, counts, phase = chosen[own], noise[own], counts[own], phase[own]
-        taken = counts if whole else counts.clip(max=BAG_FRAMES)
+        taken = self._taken[chosen]
         owners, ends = np.repeat(np.arange(len(chosen)), taken), taken.cumsum()
         within = (np.arange(ends[-1]) - (ends - taken)[owners] + phase[owners]) / taken[owners]
         at = self._starts[chosen][owners] + (within * counts[owners]).astype(int)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from vitrail.files import Json
 from vitrail.models.device import computing
 from vitrail.progress import progress
 from vitrail.training.feed import Batch, Feed
+from vitrail.training.graph import GraphedStep
 from vitrail.training.journal import Journal
 from vitrail.training.objective import DROP_UNTIL, Objective
 from vitrail.training.optimiser import Optimiser, rate_at
@@ -26,7 +28,9 @@ from vitrail.training.pace import Pace
 log = logging.getLogger(__name__)
 
 _POINTS, _MOST_STEPS_APART = 40, 500  # at a point, the weights are checked and may be saved
+_LEAST_STEPS_APART = {"cpu": 1, "cuda": 30}  # a GPU stands still at a point
 _MOST_RECOVERIES = 3
+_COPY_SHARE = 0.01  # of a GPU's memory, for the weights; up to seven times that is kept
 _NOISE = 0.005  # an earlier checkpoint must be better by this, since later ones usually are
 
 Curves = Callable[[int, dict[str, float]], None]
@@ -47,6 +51,8 @@ class Loop:
         self.objective = objective.to(self.team.device)
         self.optimiser = Optimiser(objective, objective.network.encoder, self.plan)
         self.model = self.team.share(_compiled(objective, self.plan.compile))
+        self.graph = GraphedStep(self.optimiser.parameters)
+        self.graph.possible = self.team.device.type == "cuda" and self.team.size == 1 and feed.even
         self.state: Json = {"recoveries": 0, "parts": 1, "best": None, "working": 0.0}
 
     def run(self, pace: Pace, validation: Validation | None) -> Json:
@@ -64,6 +70,8 @@ class Loop:
             if _is_out_of_memory(error):
                 raise self._no_room() from None
             raise
+        finally:
+            self.graph.forget()
         best, steps = self.state["best"], len(pace.realised)
         self.objective.load_state_dict(best["weights"])
         return {key: best[key] for key in ("figures", "outputs")} | {
@@ -75,6 +83,7 @@ class Loop:
         }
 
     def _train(self, pace: Pace, validation: Validation | None) -> None:
+        self.objective.train()
         good, losses, since = self._snapshot(learnt=pace.done > 0), [], time.monotonic()
         reserve, start = 0.0, len(pace.realised)
         with progress(self.name, 100) as bar:
@@ -86,6 +95,7 @@ class Loop:
                 pace.realised.append(done)
                 check = any(before < share <= done for share in [*self.plan.checks, 1])
                 at_point = int(done * _POINTS) > int(before * _POINTS)
+                at_point &= len(losses) >= _LEAST_STEPS_APART[self.team.device.type]
                 if not (check or at_point or step % _MOST_STEPS_APART == 0):
                     continue
                 # Only here does the host wait for the device.
@@ -114,14 +124,14 @@ class Loop:
                     return
 
     def _step(self, batch: Batch, step: int, done: float, rate: float) -> Tensor:
-        self.objective.train()
+        late = bool(self.plan.token_drop) and done >= DROP_UNTIL
         while True:
             # Dropout, too, must repeat in a resumed run.
             torch.default_generator.manual_seed(
                 hash((self.feed.seed, step, self.team.rank)) % 2**32
             )
             try:
-                loss = self._gradients(batch, done)
+                loss = self.graph(partial(self._gradients, done=done, late=late), batch, late)
                 break
             except RuntimeError as error:
                 if not _is_out_of_memory(error):
@@ -131,22 +141,22 @@ class Loop:
         self.objective.stepped(done, self.team)
         return loss
 
-    def _gradients(self, batch: Batch, done: float) -> Tensor:
+    def _gradients(self, batch: Batch, done: float, late: bool) -> Tensor:
         losses = []
         for part in batch.split(self.state["parts"]):
-            with computing(self.team.device, self.plan.precision), self._stance(done):
+            # The last steps show every patch, and are too few to pay for compiling that shape.
+            with (
+                computing(self.team.device, self.plan.precision),
+                _eager(late and self.plan.compile),
+            ):
                 loss = self.model(part, done) * (len(part.ends) / len(batch.ends))
             loss.backward()
             losses.append(loss.detach())
         return torch.stack(losses).sum()
 
-    def _stance(self, done: float) -> Any:
-        """The last steps show every patch, and are too few to pay for compiling that shape."""
-        late = self.plan.token_drop and done >= DROP_UNTIL
-        return _eager(self.plan.compile) if late else nullcontext()
-
     def _make_room(self, batch: Batch) -> None:
         self.objective.zero_grad()
+        self.graph.forget()
         torch.cuda.empty_cache()
         # The other processes are half-way through exchanging gradients, and cannot start again.
         if self.state["parts"] >= len(batch.ends) or self.team.size > 1:
@@ -177,18 +187,25 @@ class Loop:
         if validation:
             with _eager(self.plan.compile):  # too short to pay for a compilation
                 figures, outputs = self.team.agree(validation.run())
+            self.objective.train()
             self.curves(step, {f"validation_{name}": value for name, value in figures.items()})
         best, score = self.state["best"], figures.get("score", math.nan)
         if best is None or not score < best["top"] - _NOISE:
-            weights = {k: v.to("cpu", copy=True) for k, v in self.objective.state_dict().items()}
+            weights = self._copied(self.objective.state_dict())
             top = score if best is None or not best["top"] > score else best["top"]
             own = {"step": step, "figures": figures, "outputs": outputs, "weights": weights}
             self.state["best"] = own | {"top": top}
 
     def _snapshot(self, learnt: bool) -> Any:
         state = {"objective": self.objective.state_dict(), "optimiser": self.optimiser.state()}
-        copied = tree_map_only(Tensor, lambda tensor: tensor.to("cpu", copy=True), state)
-        return copied | {"learnt": learnt}
+        return self._copied(state) | {"learnt": learnt}
+
+    def _copied(self, state: Any) -> Any:
+        """A copy to the host takes as long as several steps, so a roomy GPU keeps its own."""
+        device, size = self.team.device, sum(p.nbytes for p in self.objective.parameters())
+        room = device.type == "cuda" and torch.cuda.get_device_properties(device).total_memory
+        device = device if size < _COPY_SHARE * room else torch.device("cpu")
+        return tree_map_only(Tensor, lambda tensor: tensor.to(device, copy=True), state)
 
     def _restore(self, snapshot: Any) -> None:
         self.objective.load_state_dict(snapshot["objective"])
@@ -199,17 +216,13 @@ def _is_out_of_memory(error: RuntimeError) -> bool:
     return isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error)
 
 
-def _compiled(objective: Objective, how: str) -> Objective:
-    """Blocks are all alike, so compiling one compiles all. `graphs` also spares their launches."""
-    encoder = objective.network.encoder
-    if how == "graphs":
-        encoder.compile(mode="reduce-overhead", dynamic=False)
-    elif how == "blocks":
-        for module in encoder.modules():
-            if type(module).__name__.endswith(("Block", "Bottleneck")):
-                module.compile()
+def _compiled(objective: Objective, wanted: bool) -> Objective:
+    """Blocks are all alike, so compiling one compiles all."""
+    for module in objective.network.encoder.modules():
+        if wanted and type(module).__name__.endswith(("Block", "Bottleneck")):
+            module.compile()
     return objective
 
 
-def _eager(how: str) -> Any:
-    return nullcontext() if how == "none" else torch.compiler.set_stance("force_eager")
+def _eager(wanted: bool) -> Any:
+    return torch.compiler.set_stance("force_eager") if wanted else nullcontext()

@@ -21,21 +21,24 @@ class Muon(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
-        by_shape: dict[torch.Size, list[tuple[Tensor, Tensor, Any]]] = {}
+        by_shape: dict[torch.Size, list[tuple[Any, Any]]] = {}
         for group in self.param_groups:
             for weight in group["params"]:
                 if weight.grad is not None:
-                    state = self.state[weight]
-                    if not state:
-                        state["momentum"] = torch.zeros_like(weight)
-                    momentum = state["momentum"].lerp_(weight.grad, 1 - _MOMENTUM)
-                    ahead = weight.grad.lerp_(momentum, _MOMENTUM).bfloat16()
-                    by_shape.setdefault(weight.shape, []).append((weight, ahead, group))
+                    if not self.state[weight]:
+                        self.state[weight]["momentum"] = torch.zeros_like(weight)
+                    by_shape.setdefault(weight.shape, []).append((weight, group))
         for shape, alike in by_shape.items():
-            updates = _orthogonal(torch.stack([ahead for _, ahead, _ in alike]))
-            for (weight, _, group), update in zip(alike, updates, strict=True):
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.add_(update, alpha=-group["lr"] * _ADAMW_RMS * max(shape) ** 0.5)
+            weights, gradients = [w for w, _ in alike], [w.grad for w, _ in alike]
+            momenta = [self.state[weight]["momentum"] for weight in weights]
+            torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
+            torch._foreach_lerp_(gradients, momenta, _MOMENTUM)
+            updates = _orthogonal(torch.stack(gradients).bfloat16()).float().unbind()
+            torch._foreach_mul_(weights, [1 - g["lr"] * g["weight_decay"] for _, g in alike])
+            torch._foreach_mul_(
+                updates, [g["lr"] * _ADAMW_RMS * max(shape) ** 0.5 for _, g in alike]
+            )
+            torch._foreach_sub_(weights, updates)
 
 
 def _orthogonal(matrices: Tensor) -> Tensor:

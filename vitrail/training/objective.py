@@ -19,11 +19,15 @@ from vitrail.training.team import Team
 
 DROP_UNTIL = 0.85  # of the schedule; the rest shows whole images, as prediction will
 _SMALLEST_GROUP = 20  # a smaller one is weighted as if it had this many cases
+_ANSWER_RATE, _UNMIXED = 0.4, 0.1
 _DRO_RATE, _DRO_MEMORY = 0.02, 0.95
 
 
 class Objective(nn.Module):
-    """`forward(batch, done)` gives the mean loss. `done` is the share of the schedule."""
+    """`forward(batch, done)` gives the mean loss. `done` is the share of the schedule.
+
+    A GPU replays `forward` without Python, so it may change nothing but tensors, in place.
+    """
 
     views = 1
 
@@ -68,6 +72,37 @@ def sampling_weights(table: pd.DataFrame, kind: Kind, plan: Plan, attributes: li
     return np.asarray(weights / weights.mean())
 
 
+class EarlierAnswers(nn.Module):
+    """Self-distillation: targets move towards a running mean of the model's answers for each case.
+
+    That is temporal ensembling (Laine and Aila, 2017), with a weight that grows over the run.
+    """
+
+    answers: Tensor
+    seen: Tensor  # in this step: the sum of each case's answers, and their number
+    share: Tensor
+
+    def __init__(self, targets: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("answers", targets.clone())
+        self.register_buffer("share", torch.zeros(()))
+        self.register_buffer("seen", nn.functional.pad(0 * targets, (0, 1)), persistent=False)
+
+    def soften(self, targets: Tensor, cases: Tensor) -> Tensor:
+        return targets.lerp(self.answers[cases], self.share)
+
+    def note(self, cases: Tensor, answers: Tensor, counts: Tensor) -> None:
+        self.seen.index_add_(
+            0, cases, nn.functional.pad(answers, (0, 1), value=1) * counts[:, None]
+        )
+
+    def stepped(self, share: float, team: Team) -> None:
+        sums, counts = team.add_up(self.seen).tensor_split([-1], dim=1)
+        self.answers.lerp_(sums / counts.clamp(min=1), _ANSWER_RATE * counts.sign())
+        self.seen.zero_()
+        self.share.fill_(share)
+
+
 class Supervised(Objective):
     targets: Tensor
 
@@ -76,23 +111,32 @@ class Supervised(Objective):
         self.kind = kind
         targets = torch.from_numpy(kind.encode(table.target))
         self.register_buffer("targets", targets, persistent=False)
+        self.earlier = EarlierAnswers(targets) if plan.distillation else None
 
     def losses(self, batch: Batch, done: float) -> Tensor:
         network, targets = self.network, self.targets[batch.cases]
         if batch.frames.ndim == 2:
             return self.kind.loss(network.decide(batch.frames, batch.owners, len(targets)), targets)
         frames = self.view(batch, self.plan.token_drop * (done < DROP_UNTIL))
-        if not self.plan.mixup:
-            return self.kind.loss(network(frames, batch.owners, len(targets)), targets)
-        # Mixup (Zhang et al., 2018), with neighbours as partners so that no process needs another.
-        partners = (torch.arange(len(frames), device=frames.device) ^ 1).clamp(max=len(frames) - 1)
-        share = batch.noise[:, DRAWS - 1] ** (1 / self.plan.mixup) / 2
-        outputs = network(
-            frames.lerp(frames[partners], share.view(-1, 1, 1, 1)), batch.owners, len(targets)
-        )
-        return self.kind.loss(outputs, targets).lerp(
-            self.kind.loss(outputs, targets[partners]), share
-        )
+        share = targets.new_zeros(len(targets))
+        if self.earlier:
+            targets = self.earlier.soften(targets, batch.cases)
+        if self.plan.mixup:
+            # Zhang et al. (2018), with neighbours as partners so that no process needs another.
+            partners = (torch.arange(len(frames), device=frames.device) ^ 1) % len(frames)
+            share = batch.noise[:, DRAWS - 1] ** (1 / self.plan.mixup) / 2
+            frames = frames.lerp(frames[partners], share.view(-1, 1, 1, 1))
+            targets = targets.lerp(targets[partners], share[:, None])
+        outputs = network(frames, batch.owners, len(targets))
+        if self.earlier:
+            self.earlier.note(
+                batch.cases, self.kind.probabilities(outputs.detach()), share < _UNMIXED
+            )
+        return self.kind.loss(outputs, targets)
+
+    def stepped(self, done: float, team: Team) -> None:
+        if self.earlier:
+            self.earlier.stepped(self.plan.distillation * done, team)
 
     def forward(self, batch: Batch, done: float) -> Tensor:
         return self.losses(batch, done).mean()
@@ -105,6 +149,7 @@ class GroupRobust(Supervised):
     drawn: Tensor
     emphasis: Tensor  # the logarithm of each group's weight, less that of how often it is drawn
     running: Tensor  # (2, groups): decayed sums of losses, and of cases
+    seen: Tensor  # the same, in this step
 
     def __init__(
         self,
@@ -121,18 +166,19 @@ class GroupRobust(Supervised):
         self.register_buffer("drawn", drawn, persistent=False)
         self.register_buffer("emphasis", torch.zeros_like(drawn))
         self.register_buffer("running", torch.zeros(2, len(drawn)))
-        self._seen: list[Tensor] = []
+        self.register_buffer("seen", torch.zeros(2, len(drawn)), persistent=False)
 
     def forward(self, batch: Batch, done: float) -> Tensor:
         losses, groups = self.losses(batch, done), self.groups[batch.cases]
         seen = torch.stack([losses.detach(), torch.ones_like(losses)])
-        self._seen.append(torch.zeros_like(self.running).index_add(1, groups, seen))
+        self.seen.index_add_(1, groups, seen)
         weights = self.emphasis.exp()
         return (losses * weights[groups] / (weights * self.drawn).sum()).mean()
 
     def stepped(self, done: float, team: Team) -> None:
-        self.running.mul_(_DRO_MEMORY).add_(team.add_up(torch.stack(self._seen).sum(dim=0)))
-        self._seen.clear()
+        super().stepped(done, team)
+        self.running.mul_(_DRO_MEMORY).add_(team.add_up(self.seen))
+        self.seen.zero_()
         overall = self.running[0].sum() / self.running[1].sum()
         # A group that was seldom seen is taken to be like the rest.
         excess = (self.running[0] + 5 * overall) / (self.running[1] + 5) - overall

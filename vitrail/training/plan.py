@@ -7,7 +7,9 @@ from vitrail.training.recipe import Recipe
 
 MAX_EPOCHS = 40  # of a timed run: small data is memorised by then, however much time is left
 LEAST_STEP_LIMIT = 300
-_WANTED_EPOCHS = 15  # pixels are given up until the budget allows this many
+_WANTED_EPOCHS, _WANTED_FRAMES = 12, 10_000  # pixels are given up until the budget allows both
+_SMALL_DATA = 20_000  # cases; a model can learn fewer by heart
+_WORTH_COMPILING = 300_000  # frames; on a GPU it takes 15 s, and saves a quarter of each step
 _LEAST_AREA = 104**2  # that a step sees of a frame; with less, no number of steps makes up for it
 _UNTIMED_CPU_AREA = 128**2
 _LEAST_CUBE = 48
@@ -52,11 +54,12 @@ class Plan:
     turn_over: bool  # up and down, and quarter turns
     augmentation: float  # 1 is mild
     mixup: float  # the higher, the more of another case is blended in
+    distillation: float  # by the end, this share of a target is the model's own earlier answers
     balance: float  # a class is drawn in proportion to its size to the power of 1 - this
     groups: str
     checks: list[float]  # shares of the schedule after which the model is validated
     precision: str
-    compile: str
+    compile: bool
 
 
 def make_plan(recipe: Recipe, at: Situation) -> Plan:
@@ -73,26 +76,27 @@ def make_plan(recipe: Recipe, at: Situation) -> Plan:
     strength = round(min(2, max(1, epochs / 5)), 1)
     whole = at.transformer and recipe.method == "full"
     mirror = at.orientation_free if recipe.mirror is None else recipe.mirror
-    compile_ = "blocks" if at.gpu and not linear and (at.seconds or math.inf) > 120 else "none"
-    compile_ = recipe.compile or compile_
-    if compile_ == "graphs" and at.layout == "bag":  # a graph has one shape, and bags have many
-        compile_ = "blocks"
+    compile_ = recipe.compile
+    if compile_ is None:
+        compile_ = at.gpu and not linear and epochs * at.frames > _WORTH_COMPILING
     return Plan(
         method=recipe.method,
         image_size=size,
         token_drop=token_drop,
         batch_size=batch_size,
         steps=limit,
-        optimiser="muon" if whole and not at.gpu else "adamw",
+        # Muon wins short runs. In a compiled step on a GPU it would take a tenth of the time.
+        optimiser="muon" if whole and not (at.gpu and compile_) else "adamw",
         learning_rate=recipe.learning_rate or _learning_rate(recipe, at, batch_size),
         layer_decay=0.85 if whole and at.pretrained else 1,
         weight_decay=0.05,
         # Each block would have a rate of its own, and so a compilation of its own.
-        drop_path=0.1 if long and whole and compile_ == "none" else 0,
+        drop_path=0.1 if long and whole and not compile_ else 0,
         mirror=mirror,
         turn_over=mirror and at.orientation_free,
         augmentation=0 if linear else strength,
         mixup=0.4 if long and at.layout == "image" and not linear else 0,
+        distillation=0.7 if long and not linear and at.cases < _SMALL_DATA else 0,
         # Over many epochs, a rare class that is drawn often is only memorised.
         balance=round(0.75 - strength / 4, 2) if recipe.balance else 0,
         groups=recipe.groups,
@@ -121,8 +125,9 @@ def _resolution(recipe: Recipe, at: Situation) -> tuple[int, float]:
     affordable = math.inf if at.gpu or recipe.method == "linear" else _UNTIMED_CPU_AREA
     if at.seconds and at.pixels_per_second:
         # Frozen, an encoder makes one forward pass, which costs a third of a step.
-        epochs = 2 / 3 if recipe.method == "linear" else _WANTED_EPOCHS
-        affordable = max(_LEAST_AREA, at.seconds * at.pixels_per_second / (epochs * at.frames))
+        wanted = max(_WANTED_EPOCHS * at.frames, _WANTED_FRAMES)
+        frames = at.frames * 2 / 3 if recipe.method == "linear" else wanted
+        affordable = max(_LEAST_AREA, at.seconds * at.pixels_per_second / frames)
     if at.layout == "volume":
         affordable = max(affordable, _LEAST_CUBE**3)
     can_drop = at.droppable and recipe.method != "linear"
@@ -132,6 +137,8 @@ def _resolution(recipe: Recipe, at: Situation) -> tuple[int, float]:
     size = recipe.image_size or min(largest, max(2, round(side / step)) * step)
     if recipe.token_drop is not None or not can_drop or (size // step) ** 2 < _FEWEST_TOKENS:
         return size, (recipe.token_drop or 0) * can_drop
+    if at.cases < _SMALL_DATA:  # hiding patches also keeps a model from memorising
+        return size, most
     needed = round(min(most, 1 - affordable / size**2), 2)
     return size, needed if needed > 0.15 else 0
 

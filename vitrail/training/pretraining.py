@@ -52,6 +52,7 @@ class DINO(Objective):
 
     views = 2
     centre: Tensor
+    seen: Tensor  # the sum of the teacher's logits in this step, and their number
 
     def __init__(self, network: Network, plan: Plan) -> None:
         super().__init__(network, plan)
@@ -59,7 +60,7 @@ class DINO(Objective):
         self.prototypes = nn.Linear(_EMBEDDING, 512, bias=False)
         self.teacher = deepcopy(self._student()).requires_grad_(False)
         self.register_buffer("centre", torch.zeros(512))
-        self._means: list[Tensor] = []
+        self.register_buffer("seen", torch.zeros(513), persistent=False)
 
     def _student(self) -> nn.ModuleList:
         return nn.ModuleList([self.network.encoder, self.projector, self.prototypes])
@@ -78,14 +79,15 @@ class DINO(Objective):
             with torch.no_grad():
                 teacher.append(self._logits(self.teacher, frames))
         taught = torch.cat(teacher[::-1])
-        self._means.append(taught.mean(dim=0))
+        self.seen.add_(nn.functional.pad(taught, (0, 1), value=1).sum(dim=0))
         # Centring keeps one prototype from taking all, and sharpening keeps all from being equal.
         return cross_entropy(torch.cat(student) / 0.1, ((taught - self.centre) / 0.04).softmax(1))
 
     @torch.no_grad()
     def stepped(self, done: float, team: Team) -> None:
-        self.centre.lerp_(team.add_up(torch.stack(self._means).mean(dim=0)) / team.size, 0.1)
-        self._means.clear()
+        seen = team.add_up(self.seen)
+        self.centre.lerp_(seen[:-1] / seen[-1], 0.1)
+        self.seen.zero_()
         for old, new in zip(
             *(m.state_dict().values() for m in (self.teacher, self._student())), strict=True
         ):

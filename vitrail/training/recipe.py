@@ -25,6 +25,6 @@ class Recipe:
     trials: int = 0
     folds: int = 0
     precision: str = "bfloat16"
-    compile: str | None = None
+    compile: bool | None = None
     torchrun: str | None = None
     replay: int | None = None
