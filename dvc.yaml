@@ -76,6 +76,7 @@ stages:
       - artifacts/split
       - artifacts/train
       - .vitrail/opponent.json
+      - .vitrail/external.json
     outs:
       - artifacts/evaluate
 

@@ -31,7 +31,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from vitrail.data.store import Store
 from vitrail.models.backbone import fetch_weights
 from vitrail.models.device import best_device
-from vitrail.stats.binary import ranking_metrics
+from vitrail.stats.binary import weighted_auroc
 from vitrail.training.job import Job
 from vitrail.training.launch import launch
 from vitrail.training.recipe import Recipe
@@ -186,10 +186,8 @@ def with_peer(args, name, table, steps, compiled, batches):
     images = torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2).to(DEVICE)
     with torch.no_grad(), torch.autocast(DEVICE.type, torch.bfloat16):
         scores = torch.cat([network.eval()(part / 127.5 - 1) for part in images.split(args.batch)])
-    scores, ones = scores.double().softmax(1).cpu().numpy(), np.ones((len(held), 1))
-    by_class = [
-        ranking_metrics(held.y.to_numpy() == y, scores[:, y], ones)[0] for y in range(classes)
-    ]
+    scores = scores.double().softmax(1).cpu().numpy()
+    by_class = [weighted_auroc(held.y.to_numpy() == y, scores[:, y]) for y in range(classes)]
     return rate, now() - started, np.nanmean(by_class)
 
 

@@ -3,9 +3,11 @@ import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.request
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from helpers import BIN, SHARED, make_project, vitrail
@@ -17,24 +19,58 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 # The tests must never write to a team's servers.
-for variable in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL", "PREFECT_API_KEY", "VITRAIL_KEY"):
+for variable in (
+    "MLFLOW_TRACKING_URI",
+    "PREFECT_API_URL",
+    "PREFECT_API_KEY",
+    "VITRAIL_KEY",
+    "VITRAIL_DATABASE_URL",
+):
     os.environ.pop(variable, None)
+
+
+def lacking(what):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
 
 
 @pytest.fixture(scope="session")
 def shared():
     if not SHARED.is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs the data sets in {SHARED}")
+        lacking(f"the data sets in {SHARED}")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """The URL of a real server, on loopback."""
+    places = [os.environ["PATH"], *map(str, Path("/usr/lib/postgresql").glob("*/bin"))]
+    if not (control := shutil.which("pg_ctl", path=os.pathsep.join(places))):
+        lacking("PostgreSQL's server")
+    user, port = "nobody" if os.geteuid() == 0 else None, free_port()  # it refuses to run as root
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+
+        def pg_ctl(*args):
+            subprocess.run([control, "-s", "-D", "data", *args], cwd=folder, user=user, check=True)
+
+        pg_ctl("initdb", "-o", "-U vitrail -A trust -E UTF8 --no-sync")
+        pg_ctl("start", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k {folder} -F")
+        yield f"postgresql://vitrail:secret@127.0.0.1:{port}/postgres"
+        pg_ctl("stop", "-m", "immediate")
 
 
 @pytest.fixture(scope="session")
 def prefect_home(tmp_path_factory):
     """One real Prefect server for all tests, since starting one takes seconds."""
     home = tmp_path_factory.mktemp("prefect")
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PREFECT_HOME", str(home))
         patch.setenv("PREFECT_UI_ENABLED", "false")

@@ -1,18 +1,28 @@
-import re
-
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from scipy.stats import norm
-from test_stats import scored
+from test_stats import calibrated, scored
 
 from vitrail.errors import InputError
 from vitrail.kinds.classification import Classification
+from vitrail.problem.config import Config
 from vitrail.release.gates import judge
-from vitrail.stats.evaluation import Evaluation, estimate_all
+from vitrail.release.policy import looser
+from vitrail.stats.estimates import estimate_all
+from vitrail.stats.evaluation import Evaluation
 
-OFF = {"floor": {}, "non_inferiority": {}, "fairness": {}, "min_patients": 30}
+
+def policy_of(attributes=("sex",), bands=None, evaluation=None, **gates):
+    data = {"root": ".", "patient": "id", "label": "y", "attributes": attributes, "bands": bands}
+    sections = {"data": data, "gates": gates, "evaluation": evaluation}
+    return Config.model_validate(
+        {"problem": {"name": "x", "kind": "classification"}, **sections}
+    ).policy
+
+
+OFF = policy_of(floor={}, non_inferiority={}, fairness={}, calibration={}, stress={})
 
 
 def evaluation(groups, opponent_auroc=None):
@@ -50,8 +60,11 @@ def test_floor(patients, auroc, verdict):
 
 def test_the_patients_asked_for_would_settle_it():
     policy = OFF | {"floor": {"auroc": 0.8}}
-    message = judge(evaluation({"a": (100, 0.84)}), policy)["gates"][0]["message"]
-    more = int(re.search(r"About (\d+) more test patients would show a pass", message)[1])
+    (gate,) = judge(evaluation({"a": (100, 0.84)}), policy)["gates"]
+    assert (
+        f"About {(more := gate['more_patients'])} more test patients would show a pass"
+        in gate["message"]
+    )
     assert (
         judge(evaluation({"a": (100 + more // 4 * 2, 0.84)}), policy)["verdict"] == "insufficient"
     )
@@ -132,3 +145,119 @@ def test_rare_classes_cannot_carry_the_floor():
         Evaluation("new", None, None, "data", True, estimates), OFF | {"floor": {"auroc": 0.7}}
     )
     assert [gate["verdict"] for gate in judgement["gates"]] == ["pass", "fail"]
+
+
+def answers(judgement):
+    return {
+        (gate["name"], *(gate["group"] or {}).values()): gate["verdict"]
+        for gate in judgement["gates"]
+    }
+
+
+def test_a_group_that_got_worse_fails_a_model_that_is_better_overall():
+    policy = OFF | {"non_inferiority": {"auroc": 0.02}}
+    judgement = judge(evaluation({"a": (4000, 0.9), "b": (400, 0.72), "c": (6, 0.9)}, 0.85), policy)
+    assert answers(judgement) == {
+        ("non_inferiority",): "pass",
+        ("group_regression", "b"): "fail",
+        ("group_regression",): "pass",
+    }
+    assert "site c" in judgement["not_judged"][0]["message"]
+    assert judge(evaluation({"a": (4000, 0.9), "b": (40, 0.82)}, 0.85), policy)["verdict"] == "pass"
+
+
+def test_the_worst_group_has_a_floor_and_says_whom_it_lacks():
+    groups = {"a": (1000, 0.9), "b": (1000, 0.7), "c": (60, 0.85), "d": (8, 0.9)}
+    judgement = judge(evaluation(groups), OFF | {"group_floor": {"auroc": 0.8}})
+    assert list(answers(judgement).values()) == ["pass", "fail", "insufficient"]
+    assert "more test patients in site c" in judgement["gates"][2]["message"]
+    assert judgement["not_judged"][0]["group"] == {"site": "d"}
+
+
+def shifted(count, shift, in_group=0.0):
+    truth, logits = calibrated(count)
+    site = pd.Series(["a", "b"] * (count // 2))
+    own = scored(truth, logits + shift + in_group * (site == "b").to_numpy())
+    return Evaluation(
+        "new", None, None, "", True, estimate_all(own, pd.Series(range(count)), {"site": site})
+    )
+
+
+@pytest.mark.parametrize(
+    ("count", "shift", "stated", "by_default"),
+    [(2000, 0, "pass", "pass"), (2000, 1.5, "fail", "fail"), (60, 0, "insufficient", None)],
+)
+def test_calibration(count, shift, stated, by_default):
+    own = shifted(count, shift)
+    assert (
+        answers(judge(own, policy_of(calibration={"calibration_error": 0.1})))["calibration",]
+        == stated
+    )
+    default = judge(own, policy_of())
+    assert answers(default).get(("calibration",)) == by_default
+    assert ("calibration" in [item["name"] for item in default["not_judged"]]) == (
+        by_default is None
+    )
+
+
+@pytest.mark.parametrize(
+    ("metric", "in_group", "fails"),
+    [("calibration_error", 1.5, "b"), ("sensitivity", -1.5, "b"), ("specificity", -1.5, "a")],
+)
+def test_fairness_in_other_metrics_names_the_group_that_is_worse_off(metric, in_group, fails):
+    policy = OFF | {"fairness": {metric: 0.1}}
+    assert judge(shifted(4000, 0), policy)["verdict"] == "pass"
+    found = answers(judge(shifted(4000, 0, in_group), policy))
+    assert [key for key, verdict in found.items() if verdict != "pass"] == [("fairness", fails)]
+
+
+def test_a_score_that_is_no_number_passes_nothing():
+    truth, logits = calibrated(2000)
+    logits[7] = np.nan
+    estimates = estimate_all(scored(truth, logits), pd.Series(range(2000)), {})
+    for metric in ("auroc", "balanced_accuracy"):
+        judgement = judge(
+            Evaluation("new", None, None, "", True, estimates), OFF | {"floor": {metric: 0.1}}
+        )
+        assert judgement["verdict"] == "insufficient"
+
+
+@pytest.mark.parametrize(("limit", "verdict"), [(50, "pass"), (41, "insufficient"), (30, "fail")])
+def test_latency(limit, verdict):
+    timed = {"latency": {"value": 40, "low": 38, "high": 44, "device": "a CPU"}}
+    own = Evaluation("new", None, None, "", True, evaluation({"a": (100, 0.9)}).estimates, timed)
+    assert answers(judge(own, OFF | {"latency_ms": limit}))["latency",] == verdict
+
+
+def test_a_stress_test_that_is_asked_for_and_did_not_run_is_no_pass():
+    judgement = judge(
+        evaluation({"a": (1000, 0.95)}), OFF | {"floor": {"auroc": 0.5}, "stress": {"auroc": 0.1}}
+    )
+    assert judgement["verdict"] == "insufficient"
+
+
+@pytest.mark.parametrize(
+    ("strict", "lenient"),
+    [
+        ({}, {"floor": {"auroc": 0.7}}),
+        ({}, {"floor": {"sensitivity": 0.9}}),
+        ({}, {"fairness": {"auroc": 0.2}}),
+        ({}, {"non_inferiority": {}}),
+        ({}, {"attributes": ()}),
+        ({"calibration": {"calibration_error": 0.1}}, {}),
+        ({"group_floor": {"auroc": 0.7}}, {}),
+        ({"latency_ms": 10}, {"latency_ms": 20}),
+        ({"evaluation": {"external": {"north": "x.csv"}}}, {}),
+        ({}, {"evaluation": {"stress_cases": 0}}),
+    ],
+)
+def test_each_way_of_loosening_is_seen(strict, lenient):
+    assert len(list(looser(policy_of(**lenient), policy_of(**strict)))) == 1
+    assert not list(looser(policy_of(**strict), policy_of(**strict)))
+    if lenient != {"floor": {"sensitivity": 0.9}}:
+        assert not list(looser(policy_of(**strict), policy_of(**lenient)))
+
+
+@pytest.mark.parametrize("change", [{"min_patients": 500}, {"bands": {"sex": [1]}}])
+def test_changing_who_is_judged_counts_as_loosening(change):
+    assert list(looser(policy_of(**change), policy_of()))

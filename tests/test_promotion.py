@@ -2,11 +2,13 @@ import shutil
 import sqlite3
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date, timedelta
 
 import pytest
 from helpers import (
     BIN,
     aliases,
+    cases_of,
     configure,
     mlflow_client,
     query,
@@ -17,7 +19,10 @@ from helpers import (
 
 from vitrail.backends.tracking import Tracker
 from vitrail.project.layout import Project
+from vitrail.release import waivers
 from vitrail.release.ledger import append, read_ledger
+from vitrail.release.promotion import is_due
+from vitrail.steps.release import load_judgement
 
 SIGNED = ("--by", "tester", "--reason", "a test")
 TOO_FEW = {"min_patients": 1000}
@@ -137,8 +142,8 @@ def test_a_model_that_is_not_what_was_judged_is_not_promoted(released, damage):
 
 def test_writers_at_once_each_decide_on_the_latest_ledger(project):
     def claim(name):
-        entry = {"event": "promoted", "version": name}
-        return append(Project.at(project), lambda seen: None if seen.champion else entry)
+        entry = {"event": "trained", "version": name}
+        return append(Project.at(project), lambda seen: None if seen.candidate else entry)
 
     with ThreadPoolExecutor(20) as pool:
         assert sum(pool.map(claim, range(1, 21))) == 1
@@ -149,7 +154,7 @@ def test_writers_at_once_each_decide_on_the_latest_ledger(project):
     "tampering",
     [
         "DELETE FROM ledger WHERE number = 2",
-        "UPDATE ledger SET entry = replace(entry, 'pass', 'fail')",
+        "UPDATE ledger SET entry = replace(entry, '0.05', '0.04') WHERE number > 1",
     ],
 )
 def test_the_ledger_is_append_only_and_shows_tampering(released, tampering):
@@ -189,3 +194,79 @@ def test_a_rollback_that_took_effect_is_not_reported_as_a_failure(released, monk
     monkeypatch.setattr(Tracker, "set_champion", lambda *args: 1 / 0)
     result = vitrail(released, "rollback", *SIGNED)
     assert (result.code, result.json["champion"], result.json["mirrored"]) == (0, None, False)
+
+
+def card(folder, version):
+    return (folder / f"artifacts/reports/model-card-{version}.html").read_text()
+
+
+def test_an_alias_moved_by_hand_is_repaired(released):
+    mlflow_client(released).delete_registered_model_alias("synthetic-chest", "champion")
+    assert vitrail(released, "run").code == 0
+    assert aliases(released) == {"champion": 1}
+
+
+def test_gates_loosened_after_a_look_need_a_waiver_once(released):
+    configure(released, train={"seed": 1}, gates={"floor": {"auroc": 0.999}})
+    assert vitrail(released, "evaluate").json["test_uses"] == {"this_set": 2, "in_all": 2}
+    # Training again does not make the look unseen.
+    configure(released, train={"seed": 2}, gates={"floor": {"auroc": 0.06}})
+    run = vitrail(released, "run")
+    assert (run.code, run.json["verdict"], run.json["champion"]) == (0, "pass", 1)
+    assert run.json["loosened"] == ["gates.floor.auroc went from 0.999 to 0.06"]
+    assert "loosened after results were seen" in card(released, 3)
+    assert vitrail(released, "approve", 3, "--by", "<b>", "--reason", "<i>why").json["waiver"]
+    assert "by &lt;b&gt;, despite this: gates.floor.auroc went from" in card(released, 3)
+    assert "version 3 was promoted" in card(released, 1)
+    configure(released, train={"seed": 3})
+    run = vitrail(released, "run")
+    assert (run.json["promoted"], run.json["test_uses"]["this_set"]) == (True, 4)
+    assert "Waiver" not in card(released, 4)
+
+
+def test_a_waiver_stands_for_one_group_until_its_day(released, monkeypatch):
+    # One group of 10 patients, all but two of them healthy, is too small to compare.
+    table, cases = read_manifest(released), cases_of(released)
+    test = cases[cases.side == "test"].groupby("patient_id").target.max().sort_values()
+    table.loc[table.patient_id.isin([*test.index[:9], *test.index[-2:]]), "sex"] = "Rare <b>"
+    write_manifest(released, table)
+    assert vitrail(released, "run").json["verdict"] == "insufficient"
+    day = str(waivers.today() + timedelta(days=30))
+    for wrong in (
+        ["--group", "sex=nobody", "--until", day],
+        ["--group", "sex=rare <b>"],
+        ["--group", "sex=rare <b>", "--until", "2020-01-01"],
+    ):
+        assert vitrail(released, "approve", 2, *SIGNED, *wrong).code == 2
+    assert ledger(released).champion == 1
+    assert (
+        vitrail(released, "approve", 2, *SIGNED, "--group", "Sex=rare <b>", "--until", day).code
+        == 0
+    )
+    assert "rare" not in str(ledger(released).entries).lower()
+
+    configure(released, train={"seed": 1})
+    run = vitrail(released, "run")
+    assert (run.code, run.json["verdict"], run.json["champion"]) == (0, "insufficient", 3)
+    assert f"for sex Rare &lt;b&gt; until {day}" in card(released, 3)
+    assert "<b>" not in card(released, 3)
+
+    configure(released, train={"seed": 2})
+    vitrail(released, "gate")
+    seen = ledger(released)
+    assert is_due(seen, 4)
+    judged = seen.judgements[4]
+    for other in (
+        {"verdict": "insufficient", "group": None},
+        judged["gates"][0] | {"verdict": "fail", "group": next(iter(seen.waivers))},
+    ):
+        assert waivers.standing_for(seen, judged | {"gates": [*judged["gates"], other]}) is None
+    monkeypatch.setattr(waivers, "today", lambda: date.fromisoformat(day) + timedelta(days=1))
+    run = vitrail(released, "run")
+    assert (run.code, run.json["champion"]) == (3, 3)
+
+
+def test_the_gate_step_alone_does_not_pass_data_that_the_audit_has_not_cleared(released):
+    (released / "artifacts/audit/cleared.json").unlink()
+    assert vitrail(released, "step", "gate").code == 0
+    assert load_judgement(Project.at(released))["verdict"] == "fail"

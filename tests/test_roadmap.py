@@ -245,4 +245,4 @@ def test_the_summary_has_verdict_reason_metrics_and_report(released):
     assert re.search(
         r"Verdict: fail.*\n  fail, floor: Overall AUROC is 0\.\d+ \(0\.\d+ to", result.text
     )
-    assert f"Report: {released}/artifacts/gate/report.html" in result.text
+    assert f"Report: {released}/artifacts/reports/model-card-1.html" in result.text

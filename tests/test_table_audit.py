@@ -11,7 +11,7 @@ from vitrail.data.identifiers import identifying
 from vitrail.errors import InputError
 from vitrail.kinds.classification import Classification
 from vitrail.stats.association import associate
-from vitrail.stats.evaluation import estimate_all
+from vitrail.stats.estimates import estimate_all
 
 
 def cohort_table(patients=600, seed=0):

@@ -232,7 +232,7 @@ def test_other_backbones_train_and_predict(train, prepared, tmp_path, model):
     rows = train.rows[train.rows.side == "validation"]
     results = predictor.score([image] for image in store.images(rows.source))
     scored = predictor.bundle.kind.scored(results, rows.target.reset_index(drop=True))
-    auroc = scored.measure(np.ones(len(rows), bool), np.ones((len(rows), 1)))["auroc"].item()
+    auroc = scored.measure(scored.tally(0).total())["auroc"].item()
     assert auroc == pytest.approx(record["validation"]["everyone"], abs=0.01)
 
 
@@ -306,19 +306,20 @@ def test_rare_classes_and_groups_are_drawn_more_often():
     )
 
 
-def test_calibration_undoes_rebalancing_and_overconfidence():
+@pytest.mark.parametrize(("scale", "bias"), [(3, 0), (3, 12), (0.002, 0.01)])
+def test_calibration_undoes_rebalancing_and_overconfidence(scale, bias):
     torch.manual_seed(0)
     truth = torch.rand(8000) < 0.1
     evidence = 1.5 * (torch.randn(8000) + 1.5 * truth - 0.75)  # the true log likelihood ratio
     labels, outputs = (
         pd.Series(np.where(truth, "b", "a")),
-        torch.stack([0 * evidence, 3 * evidence], 1),
+        torch.stack([0 * evidence, scale * evidence + bias], 1),
     )
     weights = np.where(truth, 9.0, 1.0)
     kind = Classification(["a", "b"]).initialise(torch.nn.Linear(1, 2), labels, weights)
     kind = kind.calibrate(outputs, labels, balanced=True)
     results = kind.results(outputs)
-    assert kind.temperature == pytest.approx(3, rel=0.1)
+    assert kind.temperature == pytest.approx(scale, rel=0.1)
     assert np.abs(results.p_b - (evidence + math.log(1 / 9)).sigmoid().numpy()).mean() < 0.01
     assert ((results.prediction == "b") == (evidence > 0).numpy()).mean() > 0.97
 

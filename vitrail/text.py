@@ -84,7 +84,9 @@ def group_name(group: dict[str, str]) -> str:
 
 
 def metric_name(metric: str) -> str:
-    return metric.upper() if metric.startswith("au") else metric.replace("_", " ")
+    if metric.startswith("au") or metric.endswith("pv"):
+        return metric.upper()
+    return "Brier score" if metric == "brier" else metric.replace("_", " ")
 
 
 def interval(value: float | None, low: float | None, high: float | None) -> str:

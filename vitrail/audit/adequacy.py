@@ -13,11 +13,13 @@ from vitrail.data.store import group_column
 from vitrail.files import Json
 from vitrail.kinds.base import Kind
 from vitrail.stats.bootstrap import MIN_CLASS_PATIENTS, TAIL
-from vitrail.stats.evaluation import UNKNOWN
+from vitrail.stats.estimates import UNKNOWN
+from vitrail.stats.scored import LOWER_IS_BETTER
 from vitrail.text import column_key, counted, fold, metric_name, some
 
 POWER = 0.8
 _CORRELATION = 0.7  # of two models' figures on the same patients
+_NOT_FORETOLD = {"ppv", "npv", *LOWER_IS_BETTER}
 _NORMAL = NormalDist()
 _ENLARGE = "Add patients, raise split.test before the first training, or plan for a waiver."
 
@@ -50,21 +52,25 @@ def find_open_gates(support: Json, kind: Kind, policy: Json) -> Iterator[Finding
     def level(metric: str) -> float:
         return (1 + float(policy["floor"].get(metric, 0.75))) / 2  # halfway from floor to perfect
 
+    def foretold(gate: str) -> list[tuple[str, float]]:
+        """The precision of other metrics depends on the model's thresholds or calibration."""
+        return [pair for pair in policy[gate].items() if pair[0] not in _NOT_FORETOLD]
+
     def variance(metric: str, *parts: Json) -> float:
         needed = MIN_CLASS_PATIENTS if len(parts) > 1 else 1
         tables = [pd.DataFrame.from_dict(part["classes"], orient="index") for part in parts]
         usable = np.min([table.min(axis=1) for table in tables], axis=0) >= needed
         return sum(kind.expected_variance(metric, level(metric), t[usable]) for t in tables)
 
-    for metric, floor in policy["floor"].items():
+    for metric, floor in foretold("floor"):
         model = f"a model whose {metric_name(metric)} is {level(metric):.3g}"
         spread, margin = variance(metric, everyone), level(metric) - floor
         yield from _open("floor", metric, "warn", model, spread, margin, everyone, least)
-    for metric, margin in policy["non_inferiority"].items():
+    for metric, margin in foretold("non_inferiority"):
         spread = 2 * (1 - _CORRELATION) * variance(metric, everyone)
         model = "a later model that is as good as the champion"
         yield from _open("non_inferiority", metric, "info", model, spread, margin, everyone, least)
-    for metric, limit in policy["fairness"].items():
+    for metric, limit in foretold("fairness"):
         for column, groups in support["groups"].items():
             small = {value: own for value, (own, _) in groups.items() if own["patients"] < least}
             for value, (own, rest) in groups.items():

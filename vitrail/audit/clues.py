@@ -11,8 +11,8 @@ import pandas as pd
 from scipy import sparse
 
 from vitrail.data.groups import blank, numbers
-from vitrail.stats.association import Codes, one_hot
-from vitrail.stats.binary import Flags
+from vitrail.stats.association import one_hot
+from vitrail.stats.scored import Codes, Flags
 from vitrail.text import usual_spellings
 
 _MOST_CATEGORIES, _MOST_BINS = 30, 20

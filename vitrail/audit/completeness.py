@@ -10,7 +10,7 @@ from vitrail.data.inventory import NO_CONSENT
 from vitrail.data.split import BRIDGE
 from vitrail.data.store import group_column
 from vitrail.files import Json
-from vitrail.stats.evaluation import UNKNOWN
+from vitrail.stats.estimates import UNKNOWN
 from vitrail.text import column_key, counted, some
 
 

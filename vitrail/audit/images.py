@@ -10,8 +10,8 @@ from vitrail.audit import probe
 from vitrail.audit.findings import Audited, Finding, finding
 from vitrail.audit.oddities import oddities
 from vitrail.data.store import group_column
-from vitrail.stats.binary import ranking_metrics
-from vitrail.stats.evaluation import UNKNOWN
+from vitrail.stats.binary import weighted_auroc
+from vitrail.stats.estimates import UNKNOWN
 from vitrail.stats.power import auroc_variance
 from vitrail.text import column_key, counted, some
 
@@ -67,10 +67,10 @@ def _visible_groups(data: Audited, features: Any) -> Iterator[Finding]:
     if not truths:
         return
     scores = probe.held_out_scores(features, np.column_stack([*truths.values()]), data.patients)
-    weights = 1 / np.bincount(data.patients)[data.patients, None]
+    weights = 1 / np.bincount(data.patients)[data.patients]
     best: dict[str, tuple[float, float, str]] = {}
     for (key, truth), own in zip(truths.items(), scores.T, strict=True):
-        auroc = ranking_metrics(truth, own, weights)[0].item()
+        auroc = weighted_auroc(truth, own, weights)
         low = auroc - 3 * abs(float(auroc_variance(auroc, *sizes[key]))) ** 0.5
         best[key[0]] = max(best.get(key[0], (0, 0, "")), (low, auroc, key[1]))
     for column, (low, auroc, value) in best.items():

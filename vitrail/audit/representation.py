@@ -13,7 +13,7 @@ from vitrail.data.store import group_column
 from vitrail.errors import InputError
 from vitrail.files import Json
 from vitrail.stats.bootstrap import MIN_CLASS_PATIENTS
-from vitrail.stats.evaluation import UNKNOWN
+from vitrail.stats.estimates import UNKNOWN
 from vitrail.text import column_key, counted, fold, quoted, some
 
 SMALL_SHARE = 0.05

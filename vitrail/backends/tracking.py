@@ -17,11 +17,11 @@ from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
 
 import vitrail
+from vitrail.backends.mlflow_alias import ALIAS
 from vitrail.backends.mlflow_files import artifact_uri, database_path
 from vitrail.errors import VitrailError
 from vitrail.files import Json
 
-ALIAS = "champion"
 _NEEDED_TO_PREDICT = (
     *("mlflow", "numpy", "pandas", "pillow", "pydicom", "safetensors", "timm", "torch", "tqdm"),
     *("imagecodecs", "nibabel", "opencv-python-headless", "tifffile", "monai", "einops"),
@@ -124,6 +124,13 @@ class Tracker:
                 f"{identity[:12]}, found {found}. Use the MLflow store that the model was "
                 "trained with (MLFLOW_TRACKING_URI, or .vitrail/mlflow.db)."
             )
+
+    def aliased(self, names: set[str]) -> dict[str, str] | None:
+        try:
+            found = {name: self.client.get_registered_model(name).aliases for name in names}
+        except MlflowException:
+            return None
+        return {name: str(own[ALIAS]) for name, own in found.items() if ALIAS in own}
 
     def set_champion(self, place: Json | None, names: set[str]) -> None:
         """Put the alias on `place`, and take it off the other registered models in `names`."""

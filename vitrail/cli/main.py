@@ -52,7 +52,16 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("--report", type=Path, metavar="DIR", help="for the report on --input")
         return sub
 
-    def decision(name: str, text: str, module: str = "release") -> argparse.ArgumentParser:
+    def review(name: str, text: str) -> None:
+        sub = command(name, "release", text)
+        sub.add_argument("--predictions", type=Path, metavar="FILE", help="any model's, as a table")
+        sub.add_argument("--champion", type=Path, metavar="FILE", help="a table to compare it with")
+        sub.add_argument(
+            "--threshold", type=float, help="the score from which a table's case is positive"
+        )
+        sub.add_argument("--report", type=Path, metavar="X.html", help="for a table's model card")
+
+    def decision(name: str, text: str, module: str = "standing") -> argparse.ArgumentParser:
         sub = command(name, module, text)
         sub.add_argument("--by", required=True, metavar="NAME", help="who decides")
         sub.add_argument("--reason", required=True, metavar="TEXT", help="why")
@@ -78,14 +87,24 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("study", nargs="?", default="starts", choices=["starts", "methods", "groups"])
     sub.add_argument("--cnn", default="resnet18.a1_in1k", metavar="MODEL", help="for `starts`")
     sub.add_argument("--minutes", type=float, help="for each arm; by default the train budget")
-    command("evaluate", "release", "show the candidate's test metrics by subgroup")
-    command("gate", "release", "judge the candidate; never promotes")
-    decision("approve", "make a version champion").add_argument("version", type=int, metavar="N")
+    review("evaluate", "show the candidate's test metrics by subgroup")
+    review("gate", "judge the candidate; never promotes")
+    sub = decision("approve", "make a version champion")
+    sub.add_argument("version", type=int, metavar="N")
+    sub.add_argument(
+        "--group",
+        action="append",
+        default=[],
+        metavar="COLUMN=VALUE",
+        help="let the waiver stand for it",
+    )
+    sub.add_argument("--until", metavar="YYYY-MM-DD", help="the standing waiver's last day")
     decision("rollback", "restore the previous champion")
     sub = command("predict", "use", "score a file, a folder or a manifest")
     sub.add_argument("input", type=Path, metavar="INPUT")
     sub.add_argument("--out", required=True, type=Path, metavar="PATH", help="the CSV to write")
     sub.add_argument("--model", default="@champion", help="@champion (default), @candidate or N")
+    sub.add_argument("--explain", action="store_true", help="also draw heat maps, beside the CSV")
     sub = command("monitor", "use", "compare a new batch with the champion's test set")
     sub.add_argument("--input", required=True, type=Path, metavar="FOLDER|MANIFEST")
     sub = command("demo", "demo", "run the whole roadmap on a synthetic cohort")

@@ -1,111 +1,109 @@
-"""`evaluate`, `gate`, `approve` and `rollback`."""
+"""`evaluate` and `gate`."""
 
-import logging
 from argparse import Namespace
+from pathlib import Path
 
 from vitrail.cli.reply import Reply
-from vitrail.errors import CheckFailed
+from vitrail.cli.verdict import verdict_summary
+from vitrail.errors import CheckFailed, InputError
 from vitrail.files import Json
-from vitrail.models.bundle import identity_of
-from vitrail.problem.config import load_config
 from vitrail.project.layout import Project
-from vitrail.release import promotion
-from vitrail.release.ledger import read_ledger
-from vitrail.release.registry import is_mirrored, trained_bundle
-from vitrail.reports import REPORT
-from vitrail.reports.model import by_group
-from vitrail.steps.release import load_evaluation, load_judgement, record_judgement, version_of
-from vitrail.steps.runner import update
-from vitrail.steps.staleness import staleness
-from vitrail.text import aligned, interval, metric_name
+from vitrail.reports.model import in_reading_order
+from vitrail.stats.evaluation import Evaluation
+from vitrail.text import aligned, counted, group_name, interval, metric_name
 
-log = logging.getLogger(__name__)
+_SHOWN_METRICS = 3
 
 
 def evaluate(args: Namespace) -> Reply:
-    project = Project.at(".")
-    update(project, "evaluate")
-    evaluation = load_evaluation(project)
-    version = version_of(read_ledger(project), evaluation.candidate)
-    data = {
-        "candidate": version,
-        "metrics": [estimate.summary() for estimate in evaluation.select("level")],
-        "by_class": [estimate.summary() for estimate in evaluation.select("class")],
-        "data_version": evaluation.data_version,
-        "synthetic": evaluation.synthetic,
+    if _is_about_a_table(args):
+        evaluation, _, data = _review_table(args, judged=False)
+        title = str(args.predictions)
+    else:
+        from vitrail.release.ledger import read_ledger
+        from vitrail.release.registry import version_of
+        from vitrail.steps.release import load_evaluation
+        from vitrail.steps.runner import update
+
+        update(project := Project.at("."), "evaluate")
+        evaluation, ledger = load_evaluation(project), read_ledger(project)
+        version = version_of(ledger, evaluation.candidate)
+        data = {"candidate": version, "test_uses": ledger.test_uses(evaluation.details["test_set"])}
+        title = f"Version {version} on the test set"
+    roles = {"metrics": "level", "by_class": "class", "gaps": "gap", "changes": "change"}
+    roles |= {"stress": "stress", "external": "external"}
+    details = {k: v for k, v in evaluation.details.items() if k not in ("external", "about")}
+    data |= details | {"data_version": evaluation.data_version, "synthetic": evaluation.synthetic}
+    data |= {
+        k: [e.summary() for e in evaluation.estimates if e.role == r] for k, r in roles.items()
     }
-    names = [estimate.name for estimate in evaluation.headline()][:3]
-    table = [["", "patients", *map(metric_name, names)]]
-    for group, estimates in by_group(evaluation).items():
-        chosen = [estimates[name] for name in names]
-        table.append(
-            [group, str(chosen[0].patients), *(interval(e.value, e.low, e.high) for e in chosen)]
-        )
-    return Reply(data, [f"Version {version} on the test set, with 95% intervals:", *aligned(table)])
+    lines = [f"{title}, with 95% intervals:", *_table(data), *_findings(data)]
+    lines += [f"Report: {data['report']}"] if data.get("report") else []
+    return Reply(data, lines)
 
 
-def verdict_summary(project: Project, every_gate: bool) -> tuple[Json, list[str]]:
-    """The current judgement, and lines with the verdict, why, and the headline metrics."""
-    judgement = load_judgement(project)
-    data = {
-        key: judgement[key] for key in ("verdict", "gates", "not_judged", "metrics", "synthetic")
-    }
-    data["report"] = str(project.artifact("gate") / REPORT)
-    gates, not_judged = judgement["gates"], judgement["not_judged"]
-    passed = sum(gate["verdict"] == "pass" for gate in gates)
-    lines = [f"Verdict: {judgement['verdict']} ({passed} of {len(gates)} gates passed)"]
-    lines += [
-        f"  {gate['verdict']}, {gate['name']}: {gate['message']}"
-        for gate in gates
-        if every_gate or gate["verdict"] != "pass"
+def _table(data: Json) -> list[str]:
+    rows = [e for e in in_reading_order(data["metrics"]) if len(e["group"]) < 2] + data["external"]
+    names = list(dict.fromkeys(e["name"] for e in rows))[:_SHOWN_METRICS]
+    table = {"": ["", "patients", *map(metric_name, names)]}
+    for e in rows:
+        if e["name"] in names:
+            row = table.setdefault(name := group_name(e["group"]), [name, f"{e['patients']:,}"])
+            row.append(interval(e["value"], e["low"], e["high"]))
+    return aligned(list(table.values()))
+
+
+def _findings(data: Json) -> list[str]:
+    def shown(share: Json) -> str:
+        return interval(share["value"], share["low"], share["high"])
+
+    lines = [
+        f"Operating point for {point['class']}, from {point['threshold']:.3g}: sensitivity "
+        f"{shown(point['sensitivity'])}, specificity {shown(point['specificity'])}."
+        for point in data.get("operating_points", [])
     ]
-    lines += [f"  not judged, {item['name']}: {item['message']}" for item in not_judged]
-    lines.append(f"On {judgement['metrics'][0]['patients']:,} test patients, with 95% intervals:")
     lines += [
-        f"  {metric_name(m['name']):<18} {interval(m['value'], m['low'], m['high'])}"
-        for m in judgement["metrics"]
+        f"Weak slice, {group_name(own['group'])}: {metric_name(own['name'])} minus the rest is "
+        f"{shown(own)}."
+        for own in data["slices"]
+        if own["confirmed"]
     ]
-    return data, lines
+    if data.get("unlabelled"):
+        lines.append(f"Left out: {counted(data['unlabelled'], 'row')} without a label.")
+    return lines
 
 
 def gate(args: Namespace) -> Reply:
-    project = Project.at(".")
-    update(project, "gate")
-    version = record_judgement(project)
-    data, lines = verdict_summary(project, every_gate=True)
-    data |= {"candidate": version, "champion": read_ledger(project).champion}
-    exit_code = 0 if data["verdict"] == "pass" else CheckFailed.exit_code
-    return Reply(data, [*lines, f"Report: {data['report']}"], exit_code)
+    if _is_about_a_table(args):
+        _, judgement, more = _review_table(args, judged=True)
+        data, lines = verdict_summary(judgement, every_gate=True)
+        data |= more
+    else:
+        from vitrail.cli.standing import standing_summary
+        from vitrail.steps.release import record_judgement
+        from vitrail.steps.runner import update
+
+        update(project := Project.at("."), "gate")
+        data, lines = standing_summary(project, record_judgement(project), every_gate=True)
+    lines += [f"Report: {data['report']}"] if data["report"] else []
+    return Reply(data, lines, 0 if data["verdict"] == "pass" else CheckFailed.exit_code)
 
 
-def approve(args: Namespace) -> Reply:
-    project = Project.at(".")
-    ledger = read_ledger(project)
-    version = ledger.resolve(str(args.version))
-    # The verdict is brought up to date if that takes no training: approval is for this model.
-    if ledger.identity(version) == identity_of(trained_bundle(project)):
-        update(project, "audit")
-        if staleness(project, "train")["train"]:
-            log.warning("Data or settings have changed. Going by the recorded verdict.")
-        else:
-            update(project, "gate")
-            record_judgement(project)
-    promotion.approve(project, version, load_config(project.params).policy, args.by, args.reason)
-    return _champion(project)
+def _is_about_a_table(args: Namespace) -> bool:
+    for option in ("champion", "threshold", "report"):
+        if args.predictions is None and getattr(args, option) is not None:
+            raise InputError(f"--{option} is about a table of predictions. Add --predictions FILE.")
+    return args.predictions is not None
 
 
-def rollback(args: Namespace) -> Reply:
-    project = Project.at(".")
-    promotion.roll_back(project, args.by, args.reason)
-    return _champion(project)
+def _review_table(args: Namespace, judged: bool) -> tuple[Evaluation, Json, Json]:
+    from vitrail.steps.predictions import card_path, review_table
 
-
-def _champion(project: Project) -> Reply:
-    ledger = read_ledger(project)
-    waiver = bool(ledger.promotions and ledger.promotions[-1]["waiver"])
-    line = f"Champion: version {ledger.champion}" if ledger.champion else "Champion: none"
-    line += ", under a waiver of insufficient evidence." if waiver else "."
-    return Reply(
-        {"champion": ledger.champion, "waiver": waiver, "mirrored": is_mirrored(project, ledger)},
-        [line],
-    )
+    project = Project(Path.cwd())
+    path = card_path(project, args.report)
+    review = review_table(project, args.predictions, args.champion, args.threshold)
+    judgement = review.judgement() if judged else {}
+    if path:
+        review.write_card(path, judgement or None)
+    data = {"candidate": None, "champion": None, "report": path and str(path)}
+    return review.evaluation, judgement, data

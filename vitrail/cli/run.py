@@ -8,12 +8,13 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from vitrail.cli.release import verdict_summary
 from vitrail.cli.reply import Reply, failure
+from vitrail.cli.standing import standing_summary
 from vitrail.errors import CheckFailed, InputError
 from vitrail.problem.pipelines import LAST_STEP, load_pipeline
 from vitrail.project.layout import Project
 from vitrail.release.ledger import Ledger, read_ledger
+from vitrail.release.waivers import standing_for
 from vitrail.steps import runner
 from vitrail.steps.checks import current_audit
 from vitrail.steps.release import Outcome, settled_outcome
@@ -104,9 +105,10 @@ def _summary(project: Project, until: str, outcome: Outcome | None) -> Reply:
         if until == "train":
             lines.append(f"Version {ledger.candidate} is trained. See `vitrail evaluate`.")
         return Reply({"report": audit["report"], "synthetic": audit["synthetic"]}, lines)
-    data, lines = verdict_summary(project, every_gate=False)
+    data, lines = standing_summary(project, outcome.candidate, every_gate=False)
     lines += [_consequence(outcome, ledger), about_data, f"Report: {data['report']}"]
-    accepted = outcome.verdict == "pass" or _waived(outcome, ledger)
+    covered = standing_for(ledger, ledger.judgements[outcome.candidate]) is not None
+    accepted = covered or _waived(outcome, ledger)
     return Reply(data | asdict(outcome), lines, 0 if accepted else CheckFailed.exit_code)
 
 
@@ -120,7 +122,8 @@ def _consequence(outcome: Outcome, ledger: Ledger) -> str:
     version = outcome.candidate
     approve = f"`vitrail approve {version} --by NAME --reason TEXT`"
     if outcome.promoted:
-        return f"Version {version} is promoted to champion."
+        how = f" {ledger.promotions[-1]['reason']}" * (outcome.verdict != "pass")
+        return f"Version {version} is promoted to champion.{how}"
     if version == outcome.champion:
         if outcome.verdict == "pass":
             return f"Version {version} is champion already."
@@ -134,7 +137,10 @@ def _consequence(outcome: Outcome, ledger: Ledger) -> str:
     )
     if outcome.verdict == "fail":
         return f"Version {version} is not promoted. {stays}"
-    if outcome.verdict == "insufficient":
+    if (
+        outcome.verdict == "insufficient"
+        and standing_for(ledger, ledger.judgements[version]) is None
+    ):
         return f"Version {version} is not promoted. {stays} To waive this: {approve}"
     if version in ledger.rolled_back or version != ledger.candidate:
         return f"Version {version} was rolled back or superseded, so it needs approval: {approve}"

@@ -11,9 +11,10 @@ from vitrail.text import counted, some
 
 
 def predict(args: Namespace) -> Reply:
-    result = use.predict(Project.at("."), args.input, args.out, args.model)
+    result = use.predict(Project.at("."), args.input, args.out, args.model, args.explain)
     written = counted(result["predictions"], "prediction")
     lines = [f"Wrote {written} of version {result['model']} to {result['out']}."]
+    lines += [f"Heat maps are in {result['explanations']}."] * args.explain
     lines += [f"No prediction for {file}" for file in result["unreadable"]]
     return Reply(result, lines, InputError.exit_code if result["unreadable"] else 0)
 

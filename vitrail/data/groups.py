@@ -12,7 +12,7 @@ import pandas as pd
 from vitrail.data.names import is_age, is_date
 from vitrail.data.tables import find_column
 from vitrail.problem.config import Data
-from vitrail.stats.evaluation import UNKNOWN
+from vitrail.stats.estimates import UNKNOWN
 from vitrail.text import BLANKS, fold, usual_spellings
 
 AGE_EDGES = [18.0, 40.0, 60.0, 80.0]

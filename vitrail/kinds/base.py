@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from vitrail.files import Json
-from vitrail.stats.evaluation import Scored
+from vitrail.stats.scored import Codes, Scored
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -30,6 +30,15 @@ class TargetRules:
 
 
 @dataclass(frozen=True)
+class Goals:
+    """What a model's decisions should achieve."""
+
+    coverage: float = 0.9  # of prediction sets
+    target: Mapping[str, float] = field(default_factory=dict)  # a sensitivity or a specificity
+    target_class: str | None = None
+
+
+@dataclass(frozen=True)
 class Kind(ABC):
     """A kind, fitted to a data set. Its fields are JSON, and travel in the store and the bundle.
 
@@ -38,8 +47,9 @@ class Kind(ABC):
     """
 
     name: ClassVar[str]
-    metrics: ClassVar[tuple[str, ...]]  # in [0, 1], higher is better; the first is the headline
+    metrics: ClassVar[tuple[str, ...]]  # the first is the headline, and higher is better
     default_gates: ClassVar[dict[str, dict[str, float]]]
+    tripwires: ClassVar[dict[str, dict[str, float]]]  # default gates that cannot be insufficient
     follows_prevalence: ClassVar[tuple[str, ...]] = ()  # metrics unfit to compare groups on
     unused_keys: ClassVar[tuple[str, ...]] = ()  # keys of `data` that would have no effect
 
@@ -90,6 +100,41 @@ class Kind(ABC):
     @abstractmethod
     def calibrate(self, outputs: Tensor, targets: pd.Series, balanced: bool) -> Self:
         """Fit calibration and thresholds on held-out cases. If `balanced`, classes count alike."""
+
+    @abstractmethod
+    def check_goals(self, goals: Goals) -> None:
+        """Refuse goals that cannot apply, before any time is spent."""
+
+    @abstractmethod
+    def aim(self, results: pd.DataFrame, targets: pd.Series, patients: Codes, goals: Goals) -> Self:
+        """Fit the operating point and when to abstain, on the results of held-out cases."""
+
+    @abstractmethod
+    def revised(self, results: pd.DataFrame) -> pd.DataFrame:
+        """The same scores, with this kind's decisions."""
+
+    @classmethod
+    @abstractmethod
+    def read_results(
+        cls, table: pd.DataFrame, targets: pd.Series, rules: TargetRules, threshold: float | None
+    ) -> tuple[Self, pd.DataFrame]:
+        """From a table of any model's predictions, whose cells are text."""
+
+    @abstractmethod
+    def curves(self, results: pd.DataFrame, targets: pd.Series, patients: Codes) -> Json:
+        """By class, for the model card."""
+
+    @abstractmethod
+    def goals_met(self, results: pd.DataFrame, targets: pd.Series, patients: Codes) -> Json:
+        """What `aim` achieves on other cases: `operating_points` and prediction `sets`."""
+
+    @abstractmethod
+    def explained(self, outputs: Tensor) -> tuple[int, str]:
+        """Which of one case's outputs an explanation should be about, and its name."""
+
+    @abstractmethod
+    def log_odds(self, outputs: Tensor, which: int) -> Tensor:
+        """Of that output, calibrated, for each case."""
 
     @abstractmethod
     def results(self, outputs: Tensor) -> pd.DataFrame:

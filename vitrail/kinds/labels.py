@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import json
+import logging
 from abc import abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -13,17 +16,22 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from vitrail.errors import InputError
-from vitrail.files import write_csv
-from vitrail.kinds.base import Kind, TargetRules
-from vitrail.stats.binary import Flags, Floats, ranking_metrics, rate
+from vitrail.files import Json, write_csv
+from vitrail.kinds import label_details
+from vitrail.kinds.base import Goals, Kind, TargetRules
+from vitrail.kinds.scored_labels import ScoredLabels
+from vitrail.stats.conformal import lowest_kept, patients_needed, with_slack
 from vitrail.stats.power import auroc_variance, prior_variance, share_variance
-from vitrail.text import BLANKS, fold, some, usual_spellings
+from vitrail.stats.scored import Codes, Flags, Floats
+from vitrail.text import BLANKS, did_you_mean, fold, some, usual_spellings
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
+log = logging.getLogger(__name__)
+
 MAX_CLASSES = 500
-_OFFSET_PRIOR = 1
+_MOST_RESCALING = 3  # of the logarithm of the temperature
 
 
 def label_names(found: Sequence[str], rules: TargetRules) -> dict[str, str]:
@@ -53,13 +61,22 @@ def checked_classes(names: set[str], least: int) -> list[str]:
 
 @dataclass(frozen=True)
 class LabelKind(Kind):
-    metrics = ("auroc", "auprc", "balanced_accuracy", "sensitivity", "specificity")
-    follows_prevalence = ("auprc",)
+    metrics = (
+        *("auroc", "auprc", "balanced_accuracy", "sensitivity", "specificity"),
+        *("ppv", "npv", "brier", "calibration_error"),
+    )
+    follows_prevalence = ("auprc", "ppv", "npv", "brier")
+    tripwires: ClassVar[dict[str, dict[str, float]]] = {
+        "group_floor": {"auroc": 0.6},
+        "calibration": {"calibration_error": 0.1},
+        "stress": {"auroc": 0.1},
+    }
     default_gates: ClassVar[dict[str, dict[str, float]]] = {
         "floor": {"auroc": 0.75},
         "non_inferiority": {"auroc": 0.02},
         "fairness": {"auroc": 0.10},
     }
+    no_label: ClassVar[str] = ""  # the decision that a blank stands for, if any
 
     classes: Sequence[str]
     # Outputs become logits as (output - pivot) / temperature + offset.
@@ -67,14 +84,25 @@ class LabelKind(Kind):
     pivots: Sequence[float] = ()
     offsets: Sequence[float] = ()
     thresholds: Sequence[float] = ()
+    cutoffs: Mapping[str, float] = field(default_factory=dict)  # for the operating point
+    floors: Sequence[float] = ()  # below its floor, a class is ruled out
+    goals: Json = field(default_factory=dict)
 
     @abstractmethod
     def members(self, target: str) -> list[str]:
         """The classes that a target or a prediction names."""
 
     @abstractmethod
-    def predictions(self, probabilities: Floats) -> list[str]:
-        """Each case's decision, in the form of a target."""
+    def decide(self, probabilities: Floats) -> Flags:
+        """The classes that each case is given."""
+
+    @abstractmethod
+    def targets_of(self, decided: Flags) -> NDArray[Any]:
+        """The inverse of `strata`."""
+
+    @abstractmethod
+    def aimed_at(self, goals: Goals) -> Sequence[str]:
+        """The classes that an operating point is about, if it names none."""
 
     @abstractmethod
     def base_logits(self, prevalence: Floats) -> Floats:
@@ -118,18 +146,26 @@ class LabelKind(Kind):
         doubt = 2 / (len(truth) + 2)
         softened = truth * (1 - doubt) + doubt * (truth.sum(dim=0) + 0.5) / (len(truth) + 1)
         evidence, start = outputs - self.baseline(outputs), self.offsets or 0
+        usual = self.probabilities(
+            outputs.new_zeros(1, len(self.classes)) + outputs.new_tensor(start)
+        )
+        # A briefly trained model may rank well with outputs that hardly vary.
+        spread = evidence.std(dim=0, correction=0).max().clamp(1e-6, 1).item()
         unknowns = outputs.new_zeros(1 + len(self.classes), requires_grad=True)
-        search = torch.optim.LBFGS([unknowns], max_iter=50, line_search_fn="strong_wolfe")
+        search = torch.optim.LBFGS([unknowns], max_iter=100, line_search_fn="strong_wolfe")
 
         def fitted() -> tuple[Tensor, Tensor]:
-            return unknowns[0].exp().clamp(0.25, 8), unknowns[1:] + outputs.new_tensor(start)
+            temperature = spread * (_MOST_RESCALING * unknowns[0].tanh()).exp()
+            centred = outputs.new_tensor(start) - evidence.mean(dim=0) / temperature
+            return temperature, centred + unknowns[1:]
 
         def misfit() -> Tensor:
             search.zero_grad()
             temperature, offsets = fitted()
+            logits = evidence / temperature + offsets
             # A class with few held-out cases keeps near the rate that it has in training.
-            prior = unknowns[1:].square().sum() * _OFFSET_PRIOR / len(truth)
-            loss = self.loss(evidence / temperature + offsets, softened).mean() + prior
+            astray = (self.probabilities(logits).mean(dim=0) / usual + 1e-12).log()
+            loss = self.loss(logits, softened).mean() + astray.square().sum() / len(truth)
             loss.backward()
             return loss
 
@@ -142,15 +178,141 @@ class LabelKind(Kind):
 
     def calibrated(self, outputs: Tensor) -> Floats:
         # In single precision confident scores round to 1, and tie.
-        logits, new = outputs.double(), outputs.double().new_tensor
-        logits = (logits - self.baseline(logits)) / self.temperature + new(self.offsets or 0)
-        return self.probabilities(logits).numpy()
+        return self.probabilities(self.logits(outputs.double())).numpy()
+
+    def logits(self, outputs: Tensor) -> Tensor:
+        offsets = outputs.new_tensor(self.offsets or 0)
+        return (outputs - self.baseline(outputs)) / self.temperature + offsets
+
+    def check_goals(self, goals: Goals) -> None:
+        self._aimed(goals)
+
+    def _aimed(self, goals: Goals) -> Sequence[str]:
+        if not goals.target or (name := goals.target_class) is None:
+            return self.aimed_at(goals) if goals.target else []
+        if not (named := [own for own in self.classes if fold(own) == fold(name)]):
+            raise InputError(
+                "params.yaml: problem.operating_point.class: expected one of "
+                f"{some(self.classes, 10)}, found `{name}`.{did_you_mean(name, self.classes)}"
+            )
+        return named
+
+    def aim(self, results: pd.DataFrame, targets: pd.Series, patients: Codes, goals: Goals) -> Self:
+        truth, scores = self.strata(targets).to_numpy(), self.scores_in(results)
+        cutoffs = {}
+        for name in self._aimed(goals):
+            ((metric, share),), n = goals.target.items(), list(self.classes).index(name)
+            sign = 1 if metric == "sensitivity" else -1
+            among = truth[:, n] if sign > 0 else ~truth[:, n]
+            if (count := len(np.unique(patients[among]))) < patients_needed(share):
+                log.warning(
+                    "  A %s of %g for %s takes %s held-out patients %s it, and there are %s. "
+                    "Expect less.",
+                    *(
+                        metric,
+                        share,
+                        name,
+                        patients_needed(share),
+                        "with" if sign > 0 else "without",
+                        count,
+                    ),
+                )
+            if count:
+                own, others = sign * scores[among, n], sign * scores[~among, n]
+                kept = sign * with_slack(lowest_kept(own, patients[among], share), own, others)
+                cutoffs[name] = kept if sign > 0 else float(np.nextafter(kept, 2))
+        floors = self._floors(truth, scores, patients, goals.coverage)
+        return replace(self, cutoffs=cutoffs, floors=floors, goals=asdict(goals))
+
+    @staticmethod
+    def _floors(truth: Flags, scores: Floats, patients: Codes, coverage: float) -> list[float]:
+        """Each class has its own, so that a common class cannot hide the misses of another.
+
+        Classes with too few patients share one, in multiples of each one's mean score.
+        """
+        usual, needed = scores.mean(axis=0).clip(1e-9), patients_needed(coverage)
+
+        def floor(classes: Any) -> float | None:
+            cases, which = np.nonzero(truth & classes)
+            if len(np.unique(patients[cases])) < needed:
+                return None
+            return lowest_kept(scores[cases, which] / usual[which], patients[cases], coverage)
+
+        own = [floor(only) for only in np.eye(len(usual), dtype=bool)]
+        shared = floor(np.array([value is None for value in own])) or floor(True) or 0
+        return list((usual * [shared if value is None else value for value in own]).tolist())
+
+    def possible(self, probabilities: Floats, decided: Flags) -> Flags:
+        """The conformal prediction set, which always holds the decision."""
+        return np.asarray(
+            decided | (probabilities >= np.asarray(self.floors or np.inf) * (1 - 1e-12))
+        )
+
+    def in_doubt(self, probabilities: Floats, decided: Flags) -> Flags:
+        return np.asarray(self.possible(probabilities, decided) != decided)
+
+    def scores_in(self, results: pd.DataFrame) -> Floats:
+        return np.asarray(results[[f"p_{name}" for name in self.classes]], np.float64)
 
     def results(self, outputs: Tensor) -> pd.DataFrame:
-        probabilities = self.calibrated(outputs)
+        return self.table_of(self.calibrated(outputs))
+
+    def revised(self, results: pd.DataFrame) -> pd.DataFrame:
+        if self.cutoffs:
+            return self.table_of(self.scores_in(results))
+        return self.table_of(self.scores_in(results), self.strata(results.prediction).to_numpy())
+
+    def table_of(self, probabilities: Floats, decided: Flags | None = None) -> pd.DataFrame:
+        decided = self.decide(probabilities) if decided is None else decided
         table = pd.DataFrame(probabilities, columns=[f"p_{name}" for name in self.classes])
-        table.insert(0, "prediction", self.predictions(probabilities))
+        table.insert(0, "prediction", self.targets_of(decided))
+        if self.floors:
+            table["possible"] = self.spelt(self.possible(probabilities, decided), "|".join)
+            table["abstain"] = self.in_doubt(probabilities, decided).any(axis=1)
         return table
+
+    def spelt(self, chosen: Flags, join: Any = json.dumps) -> NDArray[Any]:
+        """Each row's classes as one text."""
+        packed = np.packbits(np.ascontiguousarray(chosen), axis=1)
+        rows = packed.view(f"V{packed.shape[1]}").ravel()
+        _, first, codes = np.unique(rows, return_index=True, return_inverse=True)
+        return np.array([join(list(compress(self.classes, row))) for row in chosen[first]], object)[
+            codes
+        ]
+
+    def stated_decisions(self, table: pd.DataFrame, rules: TargetRules) -> Flags | None:
+        """Those in a table's column `prediction`, if it has one."""
+        if "prediction" not in table:
+            return None
+        targets, known = self.read_targets(table.prediction, rules), set(map(fold, self.classes))
+        targets = targets.mask(table.prediction == "", self.no_label)
+        for target in targets.unique():
+            if not target or not known.issuperset(map(fold, self.members(target))):
+                row = targets.eq(target).idxmax()
+                raise InputError(
+                    f"{table.attrs['source']}: row {row}, column `prediction`: expected one of "
+                    f"{some(self.classes, 10)}, found `{table.prediction[row]}`. Correct it, or "
+                    "remove the column to decide by the scores."
+                )
+        return np.asarray(self.strata(targets))
+
+    def curves(self, results: pd.DataFrame, targets: pd.Series, patients: Codes) -> Json:
+        return label_details.class_curves(self.scored(results, targets), patients)
+
+    def goals_met(self, results: pd.DataFrame, targets: pd.Series, patients: Codes) -> Json:
+        return {
+            "operating_points": label_details.operating_points(self, results, targets, patients),
+            "sets": label_details.prediction_sets(self, results, targets, patients),
+        }
+
+    def explained(self, outputs: Tensor) -> tuple[int, str]:
+        probabilities = self.calibrated(outputs[None])
+        lead = probabilities / np.asarray(self.thresholds or 1)
+        which = int(np.lexsort((lead[0], self.decide(probabilities)[0]))[-1])
+        return which, self.classes[which]
+
+    @abstractmethod
+    def scored(self, results: pd.DataFrame, targets: pd.Series) -> ScoredLabels: ...
 
     def write_predictions(self, inputs: Sequence[str], results: pd.DataFrame, out: Path) -> None:
         table = results.assign(prediction=["|".join(self.members(p)) for p in results.prediction])
@@ -188,43 +350,3 @@ class LabelKind(Kind):
             scores=scores.to_numpy(np.float64),
             metrics=self.metrics,
         )
-
-
-@dataclass(frozen=True)
-class ScoredLabels:
-    """Each class against the rest. Arrays are (cases, classes)."""
-
-    classes: tuple[str, ...]
-    truth: Flags
-    decided: Flags
-    scores: Floats
-    metrics: tuple[str, ...]
-    exclusive: bool = False  # the classes partition the cases: balanced accuracy is mean recall
-
-    def measure(self, cases: Flags, weights: Floats) -> dict[str, Floats]:
-        columns = zip(self.truth[cases].T, self.decided[cases].T, self.scores[cases].T, strict=True)
-        auroc, auprc, sensitivity, specificity = np.stack(
-            [
-                (
-                    *ranking_metrics(truth, scores, weights),
-                    rate(decided, truth, weights),
-                    rate(~decided, ~truth, weights),
-                )
-                for truth, decided, scores in columns
-            ],
-            axis=1,
-        )
-        balanced = sensitivity if self.exclusive else (sensitivity + specificity) / 2
-        return self._named(auroc, auprc, balanced, sensitivity, specificity)
-
-    def support(self, cases: Flags, patients: NDArray[np.intp]) -> dict[str, NDArray[np.intp]]:
-        positive, negative = (
-            np.array([len(np.unique(patients[cases & column])) for column in flags.T])
-            for flags in (self.truth, ~self.truth)
-        )
-        both = np.minimum(positive, negative)
-        return self._named(both, both, positive if self.exclusive else both, positive, negative)
-
-    def _named(self, *values: Any) -> dict[str, Any]:
-        pairs = zip(LabelKind.metrics, values, strict=True)
-        return {name: value for name, value in pairs if name in self.metrics}

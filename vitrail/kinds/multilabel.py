@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
-from itertools import compress
-from typing import TYPE_CHECKING, Self
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from vitrail.errors import InputError
-from vitrail.kinds.base import TargetRules
-from vitrail.kinds.labels import LabelKind, ScoredLabels, checked_classes, label_names
-from vitrail.stats.binary import Floats
-from vitrail.text import fold
+from vitrail.kinds.base import Goals, TargetRules
+from vitrail.kinds.labels import LabelKind, checked_classes, label_names
+from vitrail.kinds.score_columns import class_columns, columns_for, probabilities_in
+from vitrail.kinds.scored_labels import ScoredLabels
+from vitrail.stats.conformal import lowest_kept
+from vitrail.stats.scored import Codes, Flags, Floats
+from vitrail.text import column_key, fold
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -24,6 +28,9 @@ if TYPE_CHECKING:
 class Multilabel(LabelKind):
     name = "multilabel"
     unused_keys = ("positive",)
+    no_label = "[]"
+
+    ceilings: Sequence[float] = ()  # up to its ceiling, a finding may be absent
 
     @classmethod
     def read_targets(cls, cells: pd.Series, rules: TargetRules) -> pd.Series:
@@ -70,9 +77,44 @@ class Multilabel(LabelKind):
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.sigmoid()
 
-    def predictions(self, probabilities: Floats) -> list[str]:
-        decided = probabilities >= np.asarray(self.thresholds or 0.5)
-        return [json.dumps(list(compress(self.classes, row))) for row in decided]
+    def decide(self, probabilities: Floats) -> Flags:
+        usual = zip(self.classes, self.thresholds or [0.5] * len(self.classes), strict=True)
+        return probabilities >= np.array([self.cutoffs.get(*pair) for pair in usual])
+
+    def targets_of(self, decided: Flags) -> NDArray[Any]:
+        return self.spelt(decided)
+
+    def aim(self, results: pd.DataFrame, targets: pd.Series, patients: Codes, goals: Goals) -> Self:
+        columns = zip(self.scores_in(results).T, ~self.strata(targets).to_numpy().T, strict=True)
+        ceilings = [
+            -lowest_kept(-scores[lacks], patients[lacks], goals.coverage) if lacks.any() else 0
+            for scores, lacks in columns
+        ]
+        return replace(super().aim(results, targets, patients, goals), ceilings=ceilings)
+
+    def in_doubt(self, probabilities: Floats, decided: Flags) -> Flags:
+        unproven = decided & (probabilities <= np.asarray(self.ceilings))
+        return np.asarray(super().in_doubt(probabilities, decided) | unproven)
+
+    def aimed_at(self, goals: Goals) -> Sequence[str]:
+        return self.classes
+
+    def log_odds(self, outputs: Tensor, which: int) -> Tensor:
+        return self.logits(outputs)[:, which]
+
+    @classmethod
+    def read_results(
+        cls, table: pd.DataFrame, targets: pd.Series, rules: TargetRules, threshold: float | None
+    ) -> tuple[Self, pd.DataFrame]:
+        found = {column_key(name): name for own in targets.unique() for name in json.loads(own)}
+        named = {found.get(column_key(name), name) for name in class_columns(table)}
+        kind = cls(checked_classes({*found.values(), *named}, least=1))
+        scores = np.column_stack(
+            [probabilities_in(table, c) for c in columns_for(table, kind.classes)]
+        )
+        decided = kind.stated_decisions(table, rules) if threshold is None else None
+        cutoffs = {} if threshold is None else dict.fromkeys(kind.classes, threshold)
+        return kind, replace(kind, cutoffs=cutoffs).table_of(scores, decided)
 
     def scored(self, results: pd.DataFrame, targets: pd.Series) -> ScoredLabels:
         return self.score_classes(self.classes, results, targets)

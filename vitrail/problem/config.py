@@ -16,6 +16,7 @@ from pydantic import (
 from vitrail.kinds import KINDS
 from vitrail.kinds.base import Kind, TargetRules
 from vitrail.problem.documents import Section, choose, load_document
+from vitrail.stats.scored import LOWER_IS_BETTER
 from vitrail.text import YES, column_key, fold, tidy
 
 
@@ -52,12 +53,38 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 Limits = dict[Annotated[str, AfterValidator(_known_metric)], Annotated[float, Field(ge=0, le=1)]]
 
 
+class OperatingPoint(Section):
+    sensitivity: Share | None = None
+    specificity: Share | None = None
+    class_: Text | None = Field(default=None, alias="class")
+
+    @model_validator(mode="after")
+    def _has_one_target(self) -> Self:
+        if (self.sensitivity is None) == (self.specificity is None):
+            raise ValueError(
+                "expected `sensitivity` or `specificity`: a threshold can fix only one."
+            )
+        return self
+
+
 class Problem(Section):
     name: Text = Field(description="It names the model in MLflow and in reports.")
     kind: Annotated[str, AfterValidator(lambda kind: choose(kind, list(KINDS)))] = Field(
         description=f"Give one of {', '.join(KINDS)}."
     )
     intended_use: str = ""
+    limits: str = ""
+    operating_point: OperatingPoint | None = None
+    coverage: Share = 0.9
+
+    @property
+    def goals(self) -> dict[str, Any]:
+        point = self.operating_point.model_dump(exclude_none=True) if self.operating_point else {}
+        return {
+            "coverage": self.coverage,
+            "target_class": point.pop("class_", None),
+            "target": point,
+        }
 
     @field_validator("name")
     @classmethod
@@ -253,8 +280,23 @@ class Gates(Section):
     floor: Limits | None = None
     non_inferiority: Limits | None = None
     fairness: Limits | None = None
+    group_floor: Limits = {}
+    calibration: Limits | None = None
+    stress: Limits | None = None
+    latency_ms: Annotated[float, Field(gt=0)] | None = None
     min_patients: int = Field(default=30, ge=1)
     approval: Annotated[str, _one_of("automatic", "required")] = "automatic"
+
+    @field_validator("floor", "group_floor", "calibration")
+    @classmethod
+    def _the_right_way_up(cls, limits: dict[str, float], info: ValidationInfo) -> dict[str, float]:
+        for metric in limits:
+            if (metric in LOWER_IS_BETTER) != (info.field_name == "calibration"):
+                better, gate = (
+                    ("lower", "calibration") if metric in LOWER_IS_BETTER else ("higher", "floor")
+                )
+                raise ValueError(f"`{metric}` is better when {better}. Put it under gates.{gate}.")
+        return limits
 
     @field_validator("fairness")
     @classmethod
@@ -266,6 +308,12 @@ class Gates(Section):
                     f"a fair model would fail. Use `{info.context.metrics[0]}`."
                 )
         return limits
+
+
+class Evaluation(Section):
+    external: dict[Text, Text] = {}  # by name, a manifest or a folder
+    stress_cases: int = Field(default=500, ge=0)
+    explained_cases: int = Field(default=24, ge=0, le=1000)
 
 
 class Monitor(Section):
@@ -280,14 +328,47 @@ class Config(Section):
     datasheet: Datasheet = Datasheet()
     split: Split = Split()
     train: Train = Field(default_factory=lambda: Train.model_validate({}))
+    evaluation: Evaluation = Evaluation()
     gates: Gates = Gates()
     monitor: Monitor = Monitor()
 
     @property
     def policy(self) -> dict[str, Any]:
-        """The gates, with the kind's defaults filled in."""
-        return KINDS[self.problem.kind].default_gates | self.gates.model_dump(exclude_none=True)
+        """The gates, with the kind's defaults filled in, and all that says whom they judge."""
+        kind, stated = KINDS[self.problem.kind], self.gates.model_dump(exclude_none=True)
+        return {"latency_ms": None, **kind.default_gates, **kind.tripwires, **stated} | {
+            "tripwires": [name for name in kind.tripwires if name not in stated],
+            "attributes": {name: self.data.bands.get(name) for name in self.data.attributes},
+            "external": list(self.evaluation.external),
+            "stress_cases": self.evaluation.stress_cases,
+        }
+
+
+class _TableConfig(Config):
+    """A table of predictions needs no word on where any data lies."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in(cls, document: Any) -> Any:
+        unneeded = {
+            "problem": {"name": "predictions", "kind": "classification"},
+            "data": {"root": ".", "patient": "patient", "label": "label"},
+        }
+        for name, values in unneeded.items():
+            if isinstance(document, dict) and isinstance(own := document.get(name) or {}, dict):
+                document = document | {
+                    name: values | {k: v for k, v in own.items() if v is not None}
+                }
+        return document
 
 
 def load_config(path: Path) -> Config:
     return load_document(path, Config, context=_stated_kind)
+
+
+def load_table_config(path: Path) -> Config:
+    if not path.exists():
+        return _TableConfig.model_validate({})
+    return load_document(
+        path, _TableConfig, context=lambda d: _stated_kind(d) or KINDS["classification"]
+    )

@@ -102,6 +102,8 @@ def _section_at(model: Any, location: Sequence[int | str]) -> Any:
     for step in location:
         if isinstance(model, type) and issubclass(model, BaseModel):
             model = model.model_fields[str(step)].annotation
+            if type(None) in get_args(model):  # a block that may be left out
+                model = get_args(model)[0]
         else:
             model = get_args(model)[-1]
     return model
@@ -111,7 +113,8 @@ def _explain(fault: ErrorDetails, model: type[BaseModel]) -> str:
     location = [step for step in fault["loc"] if step != "[key]"]
     key, found = ".".join(map(str, location)) or "top level", fault["input"]
     if fault["type"] in ("extra_forbidden", "invalid_key"):
-        known = _section_at(model, location[:-1]).model_fields
+        fields = _section_at(model, location[:-1]).model_fields
+        known = [field.alias or name for name, field in fields.items()]
         hint = _belongs_elsewhere(str(location[-1]), model) or did_you_mean(
             str(location[-1]), known
         )

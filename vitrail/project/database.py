@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from importlib import import_module
 
 import sqlalchemy as sql
 
 from vitrail.errors import InputError, VitrailError
-from vitrail.files import check_format
+from vitrail.files import Json, check_format
+from vitrail.project.key import project_id
 from vitrail.project.layout import Project
+from vitrail.project.servers import VARIABLE, Postgres, Server, Sqlite, chosen_server
 
 FORMAT = 1
 
@@ -41,52 +43,82 @@ snapshots = sql.Table(
 )
 
 
-def _path(project: Project) -> Path:
-    return project.state / "project.db"
+def _local(project: Project) -> Sqlite:
+    return Sqlite(project.state / "project.db")
 
 
-def _engine(project: Project) -> sql.Engine:
-    url = sql.URL.create("sqlite", database=str(_path(project)))
-    return sql.create_engine(url, poolclass=sql.NullPool, connect_args={"timeout": 30})
+def _server(project: Project, id_: str | None = None) -> Server:
+    return chosen_server(_local(project), lambda: id_ or project_id(project))
 
 
-def has_database(project: Project) -> bool:
-    return _path(project).exists()
+def has_local_database(project: Project) -> bool:
+    return _local(project).exists()
 
 
-def create_database(project: Project) -> None:
-    with _engine(project).begin() as connection:
-        connection.exec_driver_sql("PRAGMA journal_mode=WAL")  # readers never wait for a writer
-        _schema.create_all(connection)
-        for change in ("UPDATE", "DELETE"):
-            connection.exec_driver_sql(
-                f"CREATE TRIGGER IF NOT EXISTS ledger_no_{change.lower()} BEFORE {change} "
-                "ON ledger BEGIN SELECT RAISE(ABORT, 'the ledger is append-only'); END"
-            )
+@contextmanager
+def _connected(server: Server) -> Iterator[sql.Connection]:
+    try:
+        with server.engine().begin() as connection:
+            yield connection
+    except sql.exc.IntegrityError:
+        raise
+    except sql.exc.DBAPIError as error:
+        raise VitrailError(f"{server} cannot be used: {server.reason(error)}.") from None
+
+
+def create_database(project: Project, id_: str) -> None:
+    with _connected(server := _server(project, id_)) as connection:
+        server.create(connection, _schema)
         write_setting(connection, "format", str(FORMAT))
 
 
+def move_to_server(project: Project) -> bool:
+    """Move the SQLite file's content to Postgres, if one is named. True if it moved."""
+    local, server = _local(project), _server(project)
+    if not (isinstance(server, Postgres) and local.exists()):
+        return False
+    with _connected(local) as source, _connected(server) as target:
+        source.exec_driver_sql("BEGIN IMMEDIATE")  # so that no entry is added behind the copy
+        check_format(local, int(read_setting(source, "format") or 0), FORMAT)
+        if not server.holds(target):
+            server.create(target, _schema)
+            for table in _schema.sorted_tables:
+                if rows := source.execute(table.select()).mappings().all():
+                    target.execute(table.insert(), [dict(row) for row in rows])
+        elif not set(source.execute(ledger.select())) <= set(target.execute(ledger.select())):
+            raise InputError(
+                f"{local} has ledger entries that {server} lacks, and both are this project's. "
+                "Nothing was moved. Keep the one that is right, and remove the other."
+            )
+    local.path.rename(local.path.with_suffix(".db.moved"))
+    return True
+
+
 def require_database(project: Project) -> None:
-    if not has_database(project):
-        raise InputError(
-            f"{_path(project)} is missing. It holds the ledger and the split's history and is not "
-            "in git, so copy .vitrail/ from the original project or a backup. To start afresh "
-            "without either, delete .vitrail/, artifacts/ and dvc.lock."
-        )
+    with transaction(project):
+        pass
 
 
 @contextmanager
 def transaction(project: Project) -> Iterator[sql.Connection]:
-    require_database(project)
-    path = _path(project)
-    try:
-        with _engine(project).begin() as connection:
-            check_format(path, int(read_setting(connection, "format") or 0), FORMAT)
-            yield connection
-    except sql.exc.IntegrityError:
-        raise
-    except sql.exc.DatabaseError as error:
-        raise VitrailError(f"{path} cannot be used: {error.orig}.") from error
+    local, server = _local(project), _server(project)
+    if isinstance(server, Postgres) and local.exists():
+        raise InputError(
+            f"{VARIABLE} is set, and this project's ledger is in {local}. Run `vitrail init` to "
+            "move it to Postgres, or unset the variable."
+        )
+    missing = InputError(
+        f"{server} is missing. It holds the ledger and the split's history and is not in git, so "
+        f"copy .vitrail/ from the original project or a backup, or set {VARIABLE} to the Postgres "
+        "database that has it. To start afresh, delete .vitrail/, artifacts/ and dvc.lock."
+    )
+    if server == local and not local.exists():
+        raise missing
+    with _connected(server) as connection:
+        if not server.holds(connection):
+            raise missing
+        check_format(server, int(read_setting(connection, "format") or 0), FORMAT)
+        yield connection
 
 
 def read_setting(connection: sql.Connection, name: str) -> str | None:
@@ -96,5 +128,11 @@ def read_setting(connection: sql.Connection, name: str) -> str | None:
 
 
 def write_setting(connection: sql.Connection, name: str, value: str) -> None:
-    connection.execute(settings.delete().where(settings.c.name == name))
-    connection.execute(settings.insert().values(name=name, value=value))
+    insert_new(connection, settings, {"name": name, "value": value})
+    connection.execute(settings.update().where(settings.c.name == name).values(value=value))
+
+
+def insert_new(connection: sql.Connection, table: sql.Table, row: Json) -> None:
+    """Unless its key is there, as it may be from another writer at this moment."""
+    dialect = import_module(f"sqlalchemy.dialects.{connection.dialect.name}")
+    connection.execute(dialect.insert(table).values(row).on_conflict_do_nothing())

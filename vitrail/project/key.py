@@ -38,11 +38,16 @@ def has_key(project: Project) -> bool:
     return (project.state / "project.json").exists()
 
 
-def create_key(project: Project) -> None:
+def project_id(project: Project) -> str:
+    """Tells it from the other projects on a shared server."""
+    return str(read_record(project.state / "project.json", FORMAT)["id"])
+
+
+def create_key(project: Project, id_: str) -> None:
     path = project.state / "key"
     if not os.environ.get(VARIABLE) and not path.exists():
         write_bytes(path, f"{secrets.token_hex(32)}\n".encode(), mode=0o600)
-    record = {"key_fingerprint": _read(project).fingerprint}
+    record = {"key_fingerprint": _read(project).fingerprint, "id": id_}
     write_record(project.state / "project.json", FORMAT, record)
 
 

@@ -79,5 +79,9 @@ class Project:
         return self.state / "weights.json"
 
     @property
+    def external_pin(self) -> Path:
+        return self.state / "external.json"
+
+    @property
     def opponent_pin(self) -> Path:
         return self.state / "opponent.json"

@@ -1,5 +1,6 @@
 """Make a folder into a project. Nothing that is already there is overwritten."""
 
+import secrets
 import shutil
 import subprocess
 from pathlib import Path
@@ -11,7 +12,7 @@ from vitrail.errors import InputError
 from vitrail.files import holds, require_folder, write_bytes, write_if_changed
 from vitrail.problem.suites import suite_files
 from vitrail.project.code import code_stamp
-from vitrail.project.database import create_database, has_database, require_database
+from vitrail.project.database import create_database, has_local_database, require_database
 from vitrail.project.key import create_key, has_key, load_key
 from vitrail.project.layout import Project
 
@@ -43,9 +44,10 @@ def create_project(folder: Path) -> tuple[Project, list[str]]:
         write_bytes(project.root / name, (TEMPLATE / _STORED_AS.get(name, name)).read_bytes())
     _keep_house(project)
     if not has_key(project):
-        if not has_database(project):
-            create_database(project)
-        create_key(project)
+        id_ = secrets.token_hex(8)
+        if not has_local_database(project):
+            create_database(project, id_)
+        create_key(project, id_)
     return project, lacking
 
 

@@ -2,8 +2,6 @@
 
 from datetime import UTC, datetime
 
-import sqlalchemy as sql
-
 from vitrail.files import sha256_json
 from vitrail.problem.suites import suite_files
 from vitrail.project import database
@@ -26,9 +24,8 @@ def take_snapshot(project: Project) -> str:
         )
         for path in paths
     }
-    digest, table = sha256_json(files), database.snapshots
+    digest, now = sha256_json(files), datetime.now(UTC).isoformat(timespec="seconds")
     with database.transaction(project) as connection:
-        if not connection.scalar(sql.select(table.c.digest).where(table.c.digest == digest)):
-            now = datetime.now(UTC).isoformat(timespec="seconds")
-            connection.execute(table.insert().values(digest=digest, time=now, files=files))
+        row = {"digest": digest, "time": now, "files": files}
+        database.insert_new(connection, database.snapshots, row)
     return digest

@@ -27,6 +27,10 @@ class Ledger:
     models: dict[int, Json] = field(default_factory=dict)  # each `trained` entry
     judgements: dict[int, Json] = field(default_factory=dict)  # each latest `judged` entry
     promotions: list[Json] = field(default_factory=list)  # those in force, the champion's last
+    changes: list[Json] = field(default_factory=list)  # every promotion and rollback
+    uses: set[tuple[str, int]] = field(default_factory=set)  # of a test set, by a version
+    policies: list[Json] = field(default_factory=list)  # the last promotion's gates, and all since
+    waivers: dict[str, Json] = field(default_factory=dict)  # standing ones, by group pseudonym
     rolled_back: set[int] = field(default_factory=set)
     candidate: int | None = None
     raised: dict[str, Json] = field(default_factory=dict)  # alerts not accepted since, by id
@@ -39,11 +43,20 @@ class Ledger:
             case "trained":
                 self.models.setdefault(version, entry)
                 self.candidate = version
+            case "evaluated":
+                self.uses.add((entry["test_set"], version))
+                self.policies.append(entry["policy"])
             case "judged":
                 self.judgements[version] = entry
+                self.policies.append(entry["policy"])
             case "promoted":
                 self.promotions.append(entry)
+                self.changes.append(entry)
+                self.policies = [self.judgements[version]["policy"]]
+            case "waived":
+                self.waivers[entry["group"]] = entry
             case "rolled_back":
+                self.changes.append(entry)
                 self.promotions.pop()
                 self.rolled_back.add(version)
             case "alert":
@@ -61,6 +74,11 @@ class Ledger:
         """The open ones against the champion."""
         own = [entry for entry in self.raised.values() if entry["version"] == self.champion]
         return [{key: entry[key] for key in ("id", "kind", "message")} for entry in own]
+
+    def test_uses(self, test_set: str) -> Json:
+        """How many models were scored on it, and on it or its earlier and later versions."""
+        own = sum(used == test_set for used, _ in self.uses)
+        return {"this_set": own, "in_all": len({version for _, version in self.uses})}
 
     def identity(self, version: int) -> str:
         return str(self.models[version]["bundle"])
@@ -95,7 +113,7 @@ class Ledger:
 
 
 def read_ledger(project: Project) -> Ledger:
-    if not has_key(project) and not database.has_database(project):
+    if not has_key(project) and not database.has_local_database(project):
         return Ledger()
     with database.transaction(project) as connection:
         return _replay(connection)
@@ -147,7 +165,7 @@ def _replay(connection: sql.Connection) -> Ledger:
         if number != expected or entry.get("previous") != ledger.head:
             raise CheckFailed(
                 f"The ledger's chain is broken at entry {expected}: an entry was changed or "
-                "removed. Restore .vitrail/project.db from a backup."
+                "removed. Restore the project database from a backup."
             )
         ledger.apply(entry)
         ledger.head = digest

@@ -2,13 +2,16 @@
 
 import logging
 from collections.abc import Callable
+from datetime import date
 
 from vitrail.errors import CheckFailed, InputError, VitrailError
 from vitrail.files import Json
 from vitrail.models.bundle import Bundle
 from vitrail.project.layout import Project
-from vitrail.release.ledger import Ledger, append, read_ledger, signature
+from vitrail.release.ledger import Ledger, append, read_ledger, record, signature
 from vitrail.release.registry import mirror, tracker
+from vitrail.release.waivers import loosenings, standing_for
+from vitrail.text import counted
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +20,8 @@ def is_due(ledger: Ledger, version: int) -> bool:
     """Whether `version` becomes champion without anyone's approval."""
     judged = ledger.judgements[version]
     return (
-        judged["verdict"] == "pass"
+        standing_for(ledger, judged) is not None
+        and not loosenings(ledger, judged["policy"])
         and judged["policy"]["approval"] == "automatic"
         and version == ledger.candidate  # an older one can come back through `dvc checkout`
         and version != ledger.champion
@@ -29,7 +33,12 @@ def promote_if_due(project: Project, version: int) -> bool:
     def decide(ledger: Ledger) -> Json | None:
         if not is_due(ledger, version):
             return None
-        return _promotion(project, ledger, version, "vitrail", "All gates passed.")
+        standing = standing_for(ledger, ledger.judgements[version]) or []
+        reason = " ".join(
+            f"A waiver by {own['by']} stands for one group until {own['until']}: {own['reason']}"
+            for own in standing
+        )
+        return _promotion(project, ledger, version, "vitrail", reason or "All gates passed.")
 
     return _change_champion(project, decide)
 
@@ -54,6 +63,12 @@ def approve(project: Project, version: int, policy: Json, by: str, reason: str) 
 
     signature(by, reason)
     _change_champion(project, decide)
+
+
+def waive(project: Project, version: int, group: str, until: date, by: str, reason: str) -> None:
+    """Until that day, insufficient evidence about the group with this pseudonym stops no model."""
+    entry = {"event": "waived", "version": version, "group": group, "until": until.isoformat()}
+    record(project, entry | signature(by, reason))
 
 
 def roll_back(project: Project, by: str, reason: str) -> None:
@@ -104,12 +119,15 @@ def _promotion(project: Project, ledger: Ledger, version: int, by: str, reason: 
     # All that could go wrong afterwards is tried first, so that an error promotes nothing.
     Bundle.load(project.bundle(identity), identity)
     tracker(project).require_model(ledger.models[version]["mlflow"], identity)
+    waived = [f"{own}, after results were seen" for own in loosenings(ledger, judged["policy"])]
+    if open_ := sum(gate["verdict"] != "pass" for gate in judged["gates"]):
+        waived.insert(0, f"insufficient evidence at {counted(open_, 'gate')}")
     return {
         "event": "promoted",
         "version": version,
         "replaces": ledger.champion,
         "evidence": judged["evidence"],
-        "waiver": judged["verdict"] != "pass",
+        "waived": waived,
         "by": by,
         "reason": reason,
     }

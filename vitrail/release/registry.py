@@ -4,9 +4,10 @@ import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vitrail.files import Json, json_bytes, new_folder, sha256_json
+from vitrail.backends.mlflow_alias import aliased
+from vitrail.errors import InputError, VitrailError
+from vitrail.files import Json, json_bytes, new_folder
 from vitrail.models.bundle import identity_of
-from vitrail.project import database
 from vitrail.project.layout import Project
 from vitrail.release.ledger import Ledger, append, read_ledger
 
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from vitrail.backends.tracking import Tracker
 
 PIN_FORMAT = 1
-_MIRRORED = "mirrored in MLflow"
+_MOST_ATTEMPTS = 10
 
 
 def tracker(project: Project) -> "Tracker":
@@ -47,25 +48,33 @@ def opponent_pin(project: Project) -> bytes:
     return json_bytes({"format": PIN_FORMAT, "bundle": opponent and ledger.identity(opponent)})
 
 
-def _mirror_state(ledger: Ledger) -> str:
-    return sha256_json(
-        [entry for entry in ledger.entries if entry["event"] not in ("alert", "accepted")]
-    )
+def version_of(ledger: Ledger, identity: str) -> int:
+    if (version := ledger.version_of(identity)) is None:
+        raise InputError(
+            f"Bundle {identity[:12]} in artifacts/train is not in this project's ledger. Restore "
+            "the .vitrail/ that it was trained with, or delete artifacts/train to train anew."
+        )
+    return version
+
+
+def _registered(ledger: Ledger) -> set[str]:
+    return {entry["mlflow"]["name"] for entry in ledger.models.values()}
 
 
 def is_mirrored(project: Project, ledger: Ledger) -> bool:
-    with database.transaction(project) as connection:
-        return database.read_setting(connection, _MIRRORED) == _mirror_state(ledger)
+    place = ledger.models[ledger.champion]["mlflow"] if ledger.champion else None
+    expected = {place["name"]: place["version"]} if place else {}
+    return aliased(project.state, _registered(ledger)) == expected
 
 
 def mirror(project: Project) -> None:
     """Point MLflow's alias at the ledger's champion. The ledger leads; MLflow only follows."""
-    while not is_mirrored(project, ledger := read_ledger(project)):
+    for _ in range(_MOST_ATTEMPTS):  # the champion may change meanwhile
+        if is_mirrored(project, ledger := read_ledger(project)):
+            return
         mlflow, place = tracker(project), None
         if ledger.champion:
             place = ledger.models[ledger.champion]["mlflow"]
             mlflow.require_model(place, ledger.identity(ledger.champion))
-        promoted = {e["version"] for e in ledger.entries if e["event"] == "promoted"}
-        mlflow.set_champion(place, {ledger.models[v]["mlflow"]["name"] for v in promoted})
-        with database.transaction(project) as connection:
-            database.write_setting(connection, _MIRRORED, _mirror_state(ledger))
+        mlflow.set_champion(place, _registered(ledger))
+    raise VitrailError("MLflow's alias `champion` does not stay as it is set. Check who moves it.")

@@ -1,26 +1,25 @@
-"""Arrange an evaluation and its judgement for the model report."""
+"""Arrange an evaluation and its judgement for the model card."""
 
 import math
 from collections.abc import Iterable
 
 from vitrail.data.groups import reading_order
 from vitrail.files import Json
-from vitrail.stats.evaluation import Estimate, Evaluation
+from vitrail.reports import plots
+from vitrail.stats.evaluation import Evaluation
 from vitrail.text import group_name
 
 
-def by_group(evaluation: Evaluation) -> dict[str, dict[str, Estimate]]:
-    """Each group's estimates by metric, in the order in which to read them."""
-    levels = evaluation.select("level")
-    columns = list(dict.fromkeys(column for estimate in levels for column in estimate.group))
-
-    def order(estimate: Estimate) -> list[object]:
-        return [(columns.index(c), reading_order(value)) for c, value in estimate.group.items()]
-
-    groups: dict[str, dict[str, Estimate]] = {}
-    for estimate in sorted(levels, key=order):
-        groups.setdefault(group_name(estimate.group), {})[estimate.name] = estimate
-    return groups
+def in_reading_order(estimates: list[Json]) -> list[Json]:
+    """Everyone, then each column's groups, then the intersections."""
+    columns = list(dict.fromkeys(tuple(estimate["group"]) for estimate in estimates))
+    return sorted(
+        estimates,
+        key=lambda e: (
+            columns.index(tuple(e["group"])),
+            [*map(reading_order, e["group"].values())],
+        ),
+    )
 
 
 def axis_start(lows: Iterable[float | None]) -> float:
@@ -28,17 +27,56 @@ def axis_start(lows: Iterable[float | None]) -> float:
     return math.floor(10 * min([0.5, *(low for low in lows if low is not None)])) / 10
 
 
-def model_page(problem: Json, version: int, evaluation: Evaluation, judgement: Json) -> Json:
-    metrics = [estimate.name for estimate in evaluation.headline()]
-    classes: dict[str, dict[str, Estimate]] = {}
-    for estimate in evaluation.select("class"):
-        (name,) = [*estimate.classes, *estimate.left_out]
-        classes.setdefault(name, {})[estimate.name] = estimate
-    return judgement | {
+def card_context(evaluation: Evaluation, judgement: Json | None, problem: Json) -> Json:
+    """All that a card shows and that never changes, as JSON."""
+    return {
         "problem": problem,
-        "version": version,
-        "metric_names": metrics,
-        "groups": by_group(evaluation),
-        "classes": classes,
-        "axis_start": axis_start(e.low for e in evaluation.select("level", metrics[0])),
+        "judgement": judgement,
+        "estimates": [e.summary() for e in evaluation.estimates if e.role != "firm level"],
+        **{
+            k: getattr(evaluation, k) for k in ("candidate", "data_version", "synthetic", "details")
+        },
+        "version": None,
+        "pictures": [],
     }
+
+
+def card_page(context: Json, datasheet: Json, standing: Json | None = None) -> Json:
+    def rows(role: str, sizes: tuple[int, ...] = (0, 1)) -> dict[str, dict[str, Json]]:
+        """By name of the row, and then by metric."""
+        own = [e for e in context["estimates"] if e["role"] == role and len(e["group"]) in sizes]
+        table: dict[str, dict[str, Json]] = {}
+        for e in in_reading_order(own):
+            name = e["group"]["stress"] if role == "stress" else group_name(e["group"])
+            if role == "class":
+                class_ = next(iter(e["classes"] or e["left_out"]))
+                name = f"{class_}, in {name}" if e["group"] else class_
+            table.setdefault(name, {})[e["name"]] = e
+        return table
+
+    groups, details = rows("level"), context["details"]
+    metrics = list(groups["everyone"])
+    tables = {
+        "groups": groups,
+        "intersections": rows("level", (2,)),
+        "classes": rows("class", (0,)),
+        "classes_by_group": rows("class", (1,)),
+        "external": rows("external"),
+        "changes": rows("firm change") | rows("change"),
+        "stress": rows("stress"),
+    }
+    return (
+        context
+        | tables
+        | {
+            "datasheet": datasheet,
+            "standing": standing,
+            "metric_names": metrics,
+            "axis_start": lambda table: axis_start(
+                own[metrics[0]]["low"] for own in table.values()
+            ),
+            "group_name": group_name,
+            "plots": {name: plots.of_class(own) for name, own in details["curves"].items()},
+            "deletion": details.get("explanations") and plots.deletion(details["explanations"]),
+        }
+    )

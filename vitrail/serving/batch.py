@@ -1,8 +1,9 @@
 """Score many source files."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from itertools import chain
+from pathlib import Path
 
 import pandas as pd
 
@@ -11,6 +12,7 @@ from vitrail.data.manifest import Manifest
 from vitrail.data.measures import measure
 from vitrail.data.parallel import map_files
 from vitrail.errors import InputError
+from vitrail.files import new_folder
 from vitrail.models.predictor import Predictor
 from vitrail.models.preprocessing import Frames
 from vitrail.text import some
@@ -26,7 +28,30 @@ class ScoredBatch:
     unreadable: list[str]  # each file, with why
 
 
-def score_files(predictor: Predictor, manifest: Manifest, measured: bool = False) -> ScoredBatch:
+def score_and_explain(predictor: Predictor, manifest: Manifest, folder: Path) -> ScoredBatch:
+    """The results also name each case's heat map in `folder`, and the class that it is about."""
+    from vitrail.models.explain import Explainer
+    from vitrail.models.heat_map import draw
+
+    explainer = Explainer(predictor)
+    rows: list[dict[str, str]] = []
+    with new_folder(folder) as scratch:
+
+        def explain(case: list[Frames]) -> None:
+            explanation, name = explainer.explain(case), f"map-{len(rows) + 1}.png"
+            (scratch / name).write_bytes(draw(explanation, ".png"))
+            rows.append({"explanation": str(folder / name), "explained": explanation.about})
+
+        batch = score_files(predictor, manifest, each=explain)
+    return replace(batch, results=batch.results.join(pd.DataFrame(rows, batch.results.index)))
+
+
+def score_files(
+    predictor: Predictor,
+    manifest: Manifest,
+    measured: bool = False,
+    each: Callable[[list[Frames]], None] = lambda case: None,
+) -> ScoredBatch:
     preprocessing, cases = predictor.preprocessing, _cases(predictor, manifest)
     measures: dict[object, dict[str, float]] = {}
     unreadable: list[str] = []
@@ -53,6 +78,7 @@ def score_files(predictor: Predictor, manifest: Manifest, measured: bool = False
             else:
                 frames, own = zip(*outcome, strict=True)
                 measures[row] = {name: sum(m[name] for m in own) / len(own) for name in own[0]}
+                each(list(frames))
                 yield list(frames)
 
     stream = readable()

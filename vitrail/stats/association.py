@@ -7,9 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from vitrail.stats.binary import Flags, Floats
-
-Codes = NDArray[np.intp]
+from vitrail.stats.scored import Codes, Flags, Floats
 
 
 def one_hot(codes: Codes) -> Any:

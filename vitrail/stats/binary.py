@@ -1,48 +1,98 @@
-"""Metrics of one class against the rest, under many weightings of the cases at once."""
+"""Metrics of one class against the rest, as functions of weighted sums over the cases."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Flags = NDArray[np.bool_]
+from vitrail.stats.scored import FOR_LOWER_BOUND, Codes, Flags, Floats, Tally
 
-
-def ranking_metrics(truth: Flags, scores: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """AUROC and average precision for each column of `weights` (cases, weightings).
-
-    Only the positives' scores matter as thresholds. Cases are summed into the buckets at and
-    between them, so the scores are sorted once however many weightings there are.
-    """
-    from scipy import sparse
-
-    if truth.all() or not truth.any() or not np.isfinite(scores).all():
-        undefined = np.full(weights.shape[1], np.nan)
-        return undefined, undefined
-    thresholds = np.unique(scores[truth])
-    count = len(thresholds)
-    # Even buckets lie between thresholds and odd ones on them; positives get their own, after.
-    below = np.searchsorted(thresholds, scores, "left")
-    bucket = np.where(
-        truth, 2 * count + 1 + below, below + np.searchsorted(thresholds, scores, "right")
-    )
-    cases = len(scores)
-    summed = (
-        sparse.csr_array((np.ones(cases), (bucket, np.arange(cases))), shape=(3 * count + 1, cases))
-        @ weights
-    )
-    negatives, positives = summed[: 2 * count + 1], summed[2 * count + 1 :]
-    running = negatives.cumsum(axis=0)
-    lower, tied, all_negatives = running[:-1:2], negatives[1::2], running[-1]
-    found = positives[::-1].cumsum(axis=0)[::-1]
-    auroc = (positives * (lower + tied / 2)).sum(axis=0) / (found[0] * all_negatives)
-    precision = found / (found + all_negatives - lower)
-    return auroc, (positives * precision).sum(axis=0) / found[0]
+BINS = 10  # of equal width, for calibration
+RANKING = ("auroc", "auprc")
+_COARSE_LEVELS = 128
+_CLEAR_MISFIT = 2.5  # standard errors
+# The sums: true and false negatives and positives; squared error; each bin's misfit; and the
+# negatives and the positives at each level of the score.
+_SQUARED, _MISFITS, _LEVELS = 4, 5, 5 + BINS
 
 
-def rate(hits: Flags, among: Flags, weights: Floats) -> Floats:
-    """The weighted share of `hits` among the chosen cases; NaN if there are none."""
-    if not among.any():
-        return np.full(weights.shape[1], np.nan)
-    hit, total = np.stack([hits & among, among]).astype(np.float64) @ weights
-    share: Floats = hit / total
-    return share
+def bins_of(scores: Floats) -> Codes:
+    return np.searchsorted(np.linspace(0, 1, BINS + 1)[1:-1], scores)
+
+
+def tally(truth: Flags, scores: Floats, decided: Flags | None, coarse: bool = False) -> Tally:
+    """Without `decided`, it serves `ranking` only."""
+    levels, ones = _levels(truth, scores, coarse), np.ones(len(truth))
+    # A score that is no number must spoil every figure that it enters.
+    terms = [(_LEVELS + 2 * levels + truth, np.where(np.isfinite(scores), ones, np.nan))]
+    if decided is not None:
+        terms += [
+            (2 * decided + (decided != truth), terms[0][1]),
+            (np.full(len(truth), _SQUARED), (truth - scores) ** 2),
+            (_MISFITS + bins_of(scores), truth - scores),
+        ]
+    places, amounts = map(np.stack, zip(*terms, strict=True))
+    return Tally(places, amounts, _LEVELS + 2 * (int(levels.max(initial=0)) + 1))
+
+
+def _levels(truth: Flags, scores: Floats, coarse: bool) -> Codes:
+    """Ranks of the scores. Negatives with no positive between them share one, at no loss."""
+    distinct, ranks = np.unique(scores, return_inverse=True)
+    positives, negatives = (np.bincount(ranks, side, len(distinct)) for side in (truth, ~truth))
+    held = positives > 0
+    levels = np.concatenate([[0], np.cumsum(held[1:] | held[:-1])])
+    if coarse and levels[-1] >= _COARSE_LEVELS:
+        # Levels are kept fine where either class is dense, and where the two alternate.
+        turns = np.concatenate([[1], (held[1:] != held[:-1]) | (held & (negatives > 0))[1:]])
+        along = np.mean([np.cumsum(n) / max(n.sum(), 1) for n in (positives, negatives, turns)], 0)
+        levels = np.unique((along * (_COARSE_LEVELS - 1)).astype(int), return_inverse=True)[1]
+    return np.asarray(levels[ranks])
+
+
+def _running(values: Floats) -> Floats:
+    if values[0].size < 100:
+        return values.cumsum(axis=0)
+    totals = values.copy()
+    for level in range(1, len(totals)):  # several times as fast as cumsum across wide rows
+        totals[level] += totals[level - 1]
+    return totals
+
+
+def roc(sums: Floats) -> tuple[Floats, Floats]:
+    """The false and the true positives from each level up, highest first."""
+    return _running(sums[_LEVELS::2][::-1]), _running(sums[_LEVELS + 1 :: 2][::-1])
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def ranking(sums: Floats) -> dict[str, Floats]:
+    negatives, positives = sums[_LEVELS::2][::-1], sums[_LEVELS + 1 :: 2][::-1]
+    false, found = roc(sums)
+
+    def total(first: Floats, second: Floats) -> Floats:
+        return np.asarray(np.einsum("l...,l...->...", first, second))
+
+    pairs = found[-1] * false[-1]
+    auroc = (total(negatives, found) - total(negatives, positives) / 2) / pairs
+    false += found + np.finfo(found.dtype).tiny
+    return {"auroc": auroc, "auprc": total(positives, found / false) * (pairs / pairs) / found[-1]}
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def decisions(sums: Floats) -> dict[str, Floats]:
+    cleared, missed, found, false = sums[:_SQUARED]
+    cases = sums[:_SQUARED].sum(axis=0)
+    misfits = sums[_MISFITS:_LEVELS] / cases
+    # Noise adds to each bin's |misfit|, so the sum is too high. The lower bound allows for that.
+    sample, noise = misfits[..., :1], misfits - misfits[..., :1]
+    clear = np.abs(sample) > _CLEAR_MISFIT * noise.std(axis=-1, keepdims=True)
+    excess = np.where(clear, -np.sign(sample) * noise, np.abs(noise))
+    return {
+        "sensitivity": found / (found + missed),
+        "specificity": cleared / (cleared + false),
+        "ppv": found / (found + false),
+        "npv": cleared / (cleared + missed),
+        "brier": sums[_SQUARED] / cases,
+        "calibration_error": np.abs(misfits).sum(axis=0),
+        "calibration_error" + FOR_LOWER_BOUND: (np.abs(sample) - excess).sum(axis=0),
+    }
+
+
+def weighted_auroc(truth: Flags, scores: Floats, weights: Floats | float = 1) -> float:
+    return float(ranking(tally(truth, scores, None).total(weights=weights))["auroc"][0])

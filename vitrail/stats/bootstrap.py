@@ -4,50 +4,112 @@ Each replicate gives every patient one random weight, shared by all of their cas
 ever drops out, so a rare class is measurable in every replicate.
 """
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from statistics import NormalDist
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from vitrail.stats.binary import Floats
+from vitrail.stats.scored import Codes, Floats, Tally
 
 REPLICATES = 2000
 TAIL = 0.025  # of a two-sided 95% interval
 MIN_CLASS_PATIENTS = 5  # with a class and without it, for a figure about it to stand alone
-_CHUNK_ELEMENTS = 8_000_000
+MAX_UNITS = 20_000  # more patients than this share their weights, in random blocks
+_CHUNKS = 16
 
 
-def case_weights(patients: NDArray[np.intp], seed: int) -> Iterator[Floats]:
-    """Chunks of shape (cases, weightings). The very first weighting is the sample itself."""
-    yield np.ones((len(patients), 1))
-    random = np.random.default_rng(seed)
-    chunk = max(1, _CHUNK_ELEMENTS // len(patients))
-    for start in range(0, REPLICATES, chunk):
-        size = (min(chunk, REPLICATES - start), patients.max() + 1)
-        yield random.standard_exponential(size).T[patients]
+def _in_threads(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        return list(pool.map(work, items))
 
 
-def macro_average(
-    values: Floats, support: NDArray[np.intp], paired: bool, random: np.random.Generator
-) -> Floats:
-    """Average (classes, 1 + replicates) of a metric in [0, 1] over the classes.
+@lru_cache(maxsize=1)
+def _weights(units: int, seed: int) -> list[Any]:
+    """Chunks of (units, weightings). The first weighting of each is the sample itself."""
+
+    def draw(chunk: int) -> Any:
+        random = np.random.default_rng([seed, 0, chunk])
+        weights = random.standard_exponential((units, 1 + REPLICATES // _CHUNKS), np.float32)
+        weights[:, 0] = 1
+        return weights
+
+    return _in_threads(draw, range(_CHUNKS))
+
+
+def resample(
+    tally: Tally,
+    measure: Callable[[Floats], dict[str, Floats]],
+    patients: Codes,
+    cells: Codes,
+    seed: int,
+) -> dict[str, Floats]:
+    """`measure` of the sums, (size, cells, weightings), for the sample and then each replicate.
+
+    One pass over the cases serves every cell. A case whose cell is negative is in none.
+    """
+    from scipy import sparse
+
+    count, units = int(cells.max()) + 1, int(patients.max()) + 1
+    if units > MAX_UNITS:
+        patients = (np.random.default_rng([seed, 2]).permutation(units) % MAX_UNITS)[patients]
+        units = MAX_UNITS
+    used = cells >= 0
+    rows = (tally.places[:, used] * count + cells[used]).astype(np.int32)
+    columns = np.broadcast_to(patients[used].astype(np.int32), rows.shape)
+    amounts = tally.amounts[:, used].astype(np.float32).ravel()
+    # By column, so that each patient's weights are read once.
+    matrix = sparse.csc_array(
+        (amounts, (rows.ravel(), columns.ravel())), (tally.size * count, units)
+    )
+    parts = _in_threads(
+        lambda weights: measure((matrix @ weights).reshape(tally.size, count, -1)),
+        _weights(units, seed),
+    )
+    return {
+        name: np.concatenate([first, *(part[name][..., 1:] for part in parts[1:])], axis=-1)
+        for name, first in parts[0].items()
+    }
+
+
+def unseen_errors(replicates: Floats, support: Codes, paired: bool, random: Any) -> Floats:
+    """What to add to the mean over the classes of (classes, replicates) of a metric in [0, 1].
 
     Resampling cannot produce an error that was never seen, so 8 found of 8 would give the
     interval 1 to 1. Half a patient at each extreme is therefore mixed into each class. For one
     proportion this gives exactly the Jeffreys interval.
     """
-    classes, replicates = len(values), values[:, 1:]
+    classes, shape = len(replicates), replicates.shape
     # Two models share most errors on the same patients, and resampling enough of them shows it.
     prior = np.where(paired & (support >= MIN_CLASS_PATIENTS), 0.5 / classes, 0.5)[:, None]
-    seen = random.standard_gamma(support[:, None], replicates.shape)
-    worst, best = random.standard_gamma(prior, (2, *replicates.shape))
-    mixed = ((replicates * seen + best) / (seen + worst + best)).mean(axis=0)
+    seen = random.standard_gamma(support[:, None], shape)
+    worst, best = _halves(random, prior, shape), _halves(random, prior, shape)
+    added = ((best - replicates * (worst + best)) / (seen + worst + best)).mean(axis=0)
     # Over many classes the spread averages out and the pull towards a half would not.
-    pull = mixed.mean() - replicates.mean()
-    return np.concatenate([[values[:, 0].mean()], (mixed - pull * (1 - 1 / classes)).clip(0, 1)])
+    return np.asarray(added - added.mean() * (1 - 1 / classes))
 
 
-def bounds(value: float, replicates: Floats, tail: float = TAIL) -> tuple[float, float]:
-    """The percentile interval, stretched to hold the estimate where that lies on an edge."""
-    low, high = np.quantile(replicates, [tail, 1 - tail])
-    return min(float(low), value), max(float(high), value)
+def _halves(random: Any, prior: Floats, shape: tuple[int, ...]) -> Any:
+    if (prior == 0.5).all():  # the same distribution, in a quarter of the time
+        return random.standard_normal(shape) ** 2 / 2
+    return random.standard_gamma(prior, shape)
+
+
+def bounds(value: float, replicates: Any, tail: float = TAIL) -> tuple[float, float]:
+    """The percentile interval of sorted replicates, stretched to hold an estimate on an edge."""
+
+    def at(share: float) -> float:
+        return float(
+            np.interp(share * (len(replicates) - 1), np.arange(len(replicates)), replicates)
+        )
+
+    low, high = min(at(tail), value), max(at(1 - tail), value)
+    if tail < TAIL:
+        # So far out there are few replicates, so a bound is never nearer than a normal tail's.
+        middle, stretch = at(0.5), NormalDist().inv_cdf(tail) / NormalDist().inv_cdf(TAIL)
+        low = min(low, middle + (at(TAIL) - middle) * stretch)
+        high = max(high, middle + (at(1 - TAIL) - middle) * stretch)
+    return low, high

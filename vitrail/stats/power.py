@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vitrail.stats.binary import Floats
+from vitrail.stats.scored import Floats
 
 
 def auroc_variance(auroc: float, positive: Floats, negative: Floats) -> Floats:

@@ -168,5 +168,8 @@ def current_audit(project: Project) -> Json:
     return publish_audit(project, result, project.reports)
 
 
-def accepted_blocks(project: Project) -> list[str]:
-    return list(read_record(project.artifact("audit") / "cleared.json", FORMAT)["accepted"])
+def accepted_blocks(project: Project, data_version: str) -> list[str] | None:
+    """None unless the audit has cleared this version of the data."""
+    path = project.artifact("audit") / "cleared.json"
+    cleared = read_record(path, FORMAT) if path.exists() else {}
+    return list(cleared["accepted"]) if cleared.get("data_version") == data_version else None

@@ -28,12 +28,12 @@ def resolved_files(project: Project, config: Config) -> dict[Path, bytes]:
         "audit": data | {"audit": config.audit.model_dump()},
         "train": {
             "problem": config.problem.name,
-            "train": config.train.model_dump(),
+            "train": config.train.model_dump() | {"goals": config.problem.goals},
             "bag": config.data.bag,
             "columns": config.data.read_by_model,
             "ct_window": [window.center - window.width / 2, window.center + window.width / 2],
         },
-        "evaluate": {},
+        "evaluate": config.evaluation.model_dump(),
         "gate": {"problem": config.problem.model_dump(), "policy": config.policy},
     }
     shared = {"format": FORMAT, "code": code_version()}

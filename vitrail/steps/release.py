@@ -1,22 +1,25 @@
 """Stage 4: judge the candidate, record the judgement, and promote."""
 
 import shutil
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 from vitrail.backends.dvc import holding_current
-from vitrail.errors import InputError
 from vitrail.files import Json, new_folder, read_record, sha256_json, write_record
+from vitrail.project.key import load_key
 from vitrail.project.layout import Project
 from vitrail.project.snapshots import take_snapshot
-from vitrail.release.gates import NotJudged, judge
+from vitrail.release.gates import judge
 from vitrail.release.ledger import Ledger, read_ledger, record
 from vitrail.release.promotion import is_due, promote_if_due
-from vitrail.release.registry import is_mirrored, tracker
-from vitrail.reports import REPORT, write_report
-from vitrail.reports.model import model_page
+from vitrail.release.registry import is_mirrored, tracker, version_of
+from vitrail.release.verdicts import Gate, NotJudged
+from vitrail.release.waivers import group_pseudonym
 from vitrail.stats.evaluation import Evaluation
+from vitrail.steps.card import card_path, keep_card, refresh_cards
 from vitrail.steps.checks import accepted_blocks
 from vitrail.steps.define import step_config
+from vitrail.text import counted
 
 FORMAT = 1
 
@@ -39,37 +42,26 @@ def load_judgement(project: Project) -> Json:
     return read_record(project.artifact("gate") / "judgement.json", FORMAT)
 
 
-def version_of(ledger: Ledger, identity: str) -> int:
-    if (version := ledger.version_of(identity)) is None:
-        raise InputError(
-            f"Bundle {identity[:12]} in artifacts/train is not in this project's ledger. Restore "
-            "the .vitrail/ that it was trained with, or delete artifacts/train to train anew."
-        )
-    return version
-
-
 def gate(project: Project) -> None:
-    config, evaluation = step_config(project, "gate"), load_evaluation(project)
-    judgement: Json = judge(evaluation, config["policy"]) | {
-        "policy": config["policy"],
-        "candidate": evaluation.candidate,
-        "opponent": evaluation.opponent,
-        "data_version": evaluation.data_version,
-        "synthetic": evaluation.synthetic,
-        "metrics": [
-            {key: getattr(estimate, key) for key in ("name", "value", "low", "high", "patients")}
-            for estimate in evaluation.headline()
-        ],
-    }
-    for id_ in accepted_blocks(project):
+    policy, evaluation = step_config(project, "gate")["policy"], load_evaluation(project)
+    judgement = judge(evaluation, policy, list(_about_the_data(project, evaluation)))
+    judgement["test_set"] = evaluation.details["test_set"]
+    write_record(project.artifact("gate") / "judgement.json", FORMAT, judgement)
+
+
+def _about_the_data(project: Project, evaluation: Evaluation) -> Iterator[Gate | NotJudged]:
+    """A blocking finding stops a run long before this, unless someone runs the step alone."""
+    accepted = accepted_blocks(project, evaluation.data_version)
+    if accepted is None:
+        yield Gate("audit", "fail", "The audit has not cleared this data. See `vitrail audit`.")
+    else:
+        yield Gate("audit", "pass", "No blocking finding of the data audit is open.")
+    for id_ in accepted or []:
         message = f"The blocking finding {id_} was accepted, so these figures may be too good."
-        judgement["not_judged"].append(asdict(NotJudged("audit", message)))
-    folder = project.artifact("gate")
-    write_record(folder / "judgement.json", FORMAT, judgement)
-    version = version_of(read_ledger(project), evaluation.candidate)
-    write_report(
-        folder / REPORT, "model", model_page(config["problem"], version, evaluation, judgement)
-    )
+        yield NotJudged("audit", message)
+    for name, own in evaluation.details["external"].items():
+        for reason, count in own["left_out"].items():
+            yield NotJudged("external", f"{counted(count, 'case')} of {name}: {reason}.")
 
 
 def is_recorded(ledger: Ledger, judgement: Json) -> bool:
@@ -83,6 +75,7 @@ def record_judgement(project: Project) -> int:
         judgement, ledger = load_judgement(project), read_ledger(project)
         identity = judgement["candidate"]
         version = version_of(ledger, identity)
+        keep_card(project, version, judgement)
         if is_recorded(ledger, judgement):
             return version
         if not project.reference(identity).exists():
@@ -91,14 +84,21 @@ def record_judgement(project: Project) -> int:
                     project.artifact("evaluate") / "reference", folder, dirs_exist_ok=True
                 )
         _track(project, ledger, version, judgement)
-        # Group names are cell values, so the ledger gets each gate's verdict without them.
+        # Group names are cell values, so the ledger gets pseudonyms for them.
+        secret = load_key(project)
+        gates = [
+            {key: own[key] for key in ("name", "metric", "verdict")}
+            | {"group": group_pseudonym(secret, own["group"])}
+            for own in judgement["gates"]
+        ]
         entry = {
-            key: judgement[key] for key in ("verdict", "policy", "data_version", "metrics")
+            key: judgement[key]
+            for key in ("verdict", "policy", "data_version", "test_set", "metrics")
         } | {
             "event": "judged",
             "version": version,
             "opponent": ledger.version_of(judgement["opponent"]),
-            "gates": [{k: g[k] for k in ("name", "metric", "verdict")} for g in judgement["gates"]],
+            "gates": gates,
             "not_judged": len(judgement["not_judged"]),
             "evidence": sha256_json(judgement),
             "snapshot": take_snapshot(project),
@@ -121,6 +121,7 @@ def _track(project: Project, ledger: Ledger, version: int, judgement: Json) -> N
 def promote(project: Project) -> Outcome:
     version = record_judgement(project)
     promoted = promote_if_due(project, version)
+    refresh_cards(project, version)
     ledger = read_ledger(project)
     return Outcome(ledger.judgements[version]["verdict"], version, ledger.champion, promoted)
 
@@ -133,6 +134,7 @@ def settled_outcome(project: Project) -> Outcome | None:
         is_recorded(ledger, judgement)
         and not is_due(ledger, version)
         and is_mirrored(project, ledger)
+        and card_path(project, version).exists()
     ):
         return Outcome(judgement["verdict"], version, ledger.champion, promoted=False)
     return None

@@ -10,11 +10,13 @@ from typing import Literal
 
 from vitrail.backends.dvc import inspect_stages, run_stage
 from vitrail.files import write_if_changed
+from vitrail.problem.config import load_config
 from vitrail.project.layout import Project
 from vitrail.project.setup import make_ready, require_state
 from vitrail.project.snapshots import take_snapshot
 from vitrail.release.registry import opponent_pin
-from vitrail.steps import checks, define, prepare, release, train
+from vitrail.steps import checks, define, evaluate, prepare, release, train
+from vitrail.steps.external import external_pin
 from vitrail.steps.jobs import weights_pin
 
 log = logging.getLogger(__name__)
@@ -27,7 +29,7 @@ WORK: dict[str, Callable[[Project], None]] = {
     "split": prepare.split,
     "audit": checks.audit,
     "train": train.train,
-    "evaluate": train.evaluate,
+    "evaluate": evaluate.evaluate,
     "gate": release.gate,
 }
 
@@ -74,6 +76,7 @@ def do_work(project: Project, name: str) -> None:
     if name == "scan":
         weights = define.step_config(project, "train")["train"]["weights"]
         write_if_changed(project.weights_pin, weights_pin(project, weights))
+        write_if_changed(project.external_pin, external_pin(project, load_config(project.params)))
 
 
 def run_step(project: Project, name: str) -> StepReport:

@@ -1,5 +1,6 @@
 """What a run would do, worked out without running a stage or taking a lock."""
 
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from vitrail.backends.dvc import inspect_stages
@@ -11,6 +12,7 @@ from vitrail.project.code import code_stamp
 from vitrail.project.layout import Project
 from vitrail.release.registry import opponent_pin
 from vitrail.steps.define import resolved_files
+from vitrail.steps.external import external_pin
 from vitrail.steps.jobs import weights_pin
 from vitrail.steps.prepare import awaits_synthetic_cohort, own_inventory
 from vitrail.steps.runner import WORK
@@ -36,6 +38,11 @@ def staleness(
         weights_pin(project, config.train.weights),
         "its weights changed",
     )
+    with nullcontext() if strict else suppress(InputError):
+        expected[project.external_pin] = (
+            external_pin(project, config),
+            "an external test set changed",
+        )
     expected[project.code_stamp] = code_stamp(), "vitrail changed"
     pending: dict[Path, str] = {p: why for p, (new, why) in expected.items() if not holds(p, new)}
 

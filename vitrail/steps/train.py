@@ -1,27 +1,19 @@
-"""Stage 3: train a candidate, and score it and its opponent on the test set."""
+"""Stage 3: train a candidate."""
 
 import logging
 import shutil
 import time
 from importlib.metadata import version
-from itertools import islice
 from pathlib import Path
 
-import pandas as pd
-
-from vitrail.data.bags import one_row_each
-from vitrail.data.store import Store, group_column
-from vitrail.files import Json, new_folder, read_record, write_bytes, write_record
-from vitrail.models.bundle import Bundle, identity_of
-from vitrail.monitoring.drift import MEASURES, features, save_reference
-from vitrail.progress import progress
+from vitrail.files import Json, new_folder, read_record, write_record
+from vitrail.models.bundle import identity_of
 from vitrail.project.layout import Project
 from vitrail.release.ledger import read_ledger
-from vitrail.release.registry import PIN_FORMAT, publish, tracker, trained_bundle
-from vitrail.stats.evaluation import Evaluation, estimate_all
+from vitrail.release.registry import publish, tracker, trained_bundle
 from vitrail.steps.define import step_config
 from vitrail.steps.jobs import forget_other_jobs, make_job, recording, training_rows
-from vitrail.steps.prepare import cases_with_sides, open_store
+from vitrail.steps.prepare import open_store
 from vitrail.text import metric_name
 from vitrail.training.job import FORMAT as JOB_FORMAT
 from vitrail.training.job import RECORD
@@ -83,55 +75,3 @@ def _summarise(record: Json, metric: str) -> None:
         how = "Cross-validated" if "cross_validation" in record else "Validation"
         worst += ". It was tuned on these patients, so expect less" * ("trials" in record)
         log.info("  %s %s %.3f%s.", how, metric_name(metric), overall, worst)
-
-
-def evaluate(project: Project) -> None:
-    step_config(project, "evaluate")
-    store, folder = open_store(project), project.artifact("evaluate")
-    cases = cases_with_sides(project, store)
-    test = one_row_each(cases[cases.side == "test"])
-    kind, candidate = store.kind, str(identity_of(trained_bundle(project)))
-    results = _score(trained_bundle(project), candidate, store, test)
-
-    opponent = read_record(project.opponent_pin, PIN_FORMAT)["bundle"]
-    own = Bundle.load(trained_bundle(project))
-    obstacle = opponent and _obstacle(Bundle.load(project.bundle(opponent), opponent), own)
-    rival = None
-    if opponent and not obstacle:
-        rival = kind.scored(_score(project.bundle(opponent), opponent, store, test), test.target)
-    groups = pd.DataFrame(
-        {name: test[group_column(name)] for name in store.bands}, index=test.index
-    )
-    attributes = groups[store.attributes]
-    estimates = estimate_all(kind.scored(results, test.target), test.unit, dict(attributes), rival)
-
-    per_case = test[["case", "patient", "source", "target"]].join(results)
-    write_bytes(folder / "cases.parquet", per_case.to_parquet())
-    sources = test.sources.explode()
-    measures = store.arrays.loc[sources, MEASURES].groupby(sources.index).mean()
-    reference = features(results, measures, attributes, groups.drop(columns=store.attributes))
-    save_reference(reference, test.patient, folder / "reference")
-    Evaluation(candidate, opponent, obstacle, store.data_version, store.synthetic, estimates).save(
-        folder
-    )
-
-
-def _score(bundle: Path, identity: str, store: Store, test: pd.DataFrame) -> pd.DataFrame:
-    from vitrail.models.predictor import Predictor
-
-    predictor = Predictor(bundle, identity)
-    images = store.images(test.sources.explode())
-    cases = (list(islice(images, len(sources))) for sources in test.sources)
-    return predictor.score(progress("scoring", len(test), cases))
-
-
-def _obstacle(opponent: Bundle, candidate: Bundle) -> str | None:
-    if not candidate.kind.comparable(opponent.kind):
-        return "it was trained for another kind or other classes"
-    if opponent.decoding != candidate.decoding:
-        return "its images were decoded differently (data.max_side, data.tiles, or another release)"
-    if any(
-        opponent.preprocessing[k] != candidate.preprocessing[k] for k in ("stacks", "bag_column")
-    ):
-        return "it takes another sort of case (single images, volumes, or data.bag)"
-    return None

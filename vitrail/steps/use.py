@@ -1,5 +1,6 @@
 """Use a published model on new images. These run no stage, and never wait for one."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -35,21 +36,27 @@ def _predictor(project: Project, identity: str) -> "Predictor":
     return Predictor(project.bundle(identity), identity)
 
 
-def predict(project: Project, source: Path, out: Path, model: str = "@champion") -> Json:
+def predict(
+    project: Project, source: Path, out: Path, model: str = "@champion", explain: bool = False
+) -> Json:
     """Write predictions for a file, a folder or a manifest. Unreadable files get no row."""
     ledger = read_ledger(project)
     version = ledger.resolve(model)
     manifest = _open(project, source, ledger.identity(version))
     _check_output(project, source, manifest, out)
-    from vitrail.serving.batch import score_files
+    maps = _folder_for_maps(source, manifest, out) if explain else None
+    from vitrail.serving.batch import score_and_explain, score_files
 
     predictor = _predictor(project, ledger.identity(version))
-    batch = score_files(predictor, manifest)
+    batch = (
+        score_and_explain(predictor, manifest, maps) if maps else score_files(predictor, manifest)
+    )
     inputs = batch.inputs
     predictor.bundle.kind.write_predictions(inputs, batch.results, out)
     return {
         "model": version,
         "out": str(out),
+        "explanations": maps and str(maps),
         "predictions": len(inputs),
         "unreadable": batch.unreadable,
         "synthetic": predictor.bundle.origin["synthetic"],
@@ -72,6 +79,25 @@ def _check_output(project: Project, source: Path, manifest: Manifest, out: Path)
         raise InputError(
             f"--out {out}: that is source data, which is never changed. Pick a new file."
         )
+
+
+def _folder_for_maps(source: Path, manifest: Manifest, out: Path) -> Path:
+    """It is replaced whole, so it must hold nothing but an earlier run's maps."""
+    folder = out.with_name(f"{out.stem}-explanations")
+    place, inputs = folder.resolve(), (manifest.root / name for name in manifest.images)
+    ours = not folder.exists() or (
+        folder.is_dir() and all(re.fullmatch(r"map-\d+\.png", own.name) for own in folder.iterdir())
+    )
+    if (
+        not ours
+        or place.is_relative_to(source.resolve())
+        or any(place in p.resolve().parents for p in inputs)
+    ):
+        raise InputError(
+            f"{folder}: the heat maps would go there, among the input or over other files. Pick "
+            "another --out."
+        )
+    return folder
 
 
 def monitor(project: Project, source: Path) -> Json:

@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from vitrail.stats.binary import Floats
+from vitrail.stats.scored import Floats
 from vitrail.training.cases import Cases
 from vitrail.training.plan import BAG_FRAMES
 from vitrail.training.team import Team

@@ -11,7 +11,7 @@ from vitrail.data.store import group_column
 from vitrail.kinds.base import Kind
 from vitrail.models.backbone import has_patch_tokens
 from vitrail.models.network import Network
-from vitrail.stats.binary import Floats
+from vitrail.stats.scored import Floats
 from vitrail.training.augment import DRAWS, TokenDrop, augment, patches_kept
 from vitrail.training.feed import Batch
 from vitrail.training.plan import Plan

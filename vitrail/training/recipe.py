@@ -1,6 +1,8 @@
 """What a user asks of a training run. Plain, since a GPU node need not have pydantic."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from vitrail.files import Json
 
 
 @dataclass(frozen=True)
@@ -28,3 +30,4 @@ class Recipe:
     compile: bool | None = None
     torchrun: str | None = None
     replay: int | None = None
+    goals: Json = field(default_factory=dict)  # from `problem`, as `Goals` takes them

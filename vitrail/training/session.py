@@ -22,7 +22,7 @@ from vitrail.models import backbone
 from vitrail.models.device import computing
 from vitrail.models.network import Network
 from vitrail.models.preprocessing import Preprocessing
-from vitrail.stats.binary import Floats
+from vitrail.stats.scored import Floats
 from vitrail.training import validation
 from vitrail.training.adapt import adapt, merge
 from vitrail.training.cases import Cases, load_cases

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from vitrail.errors import InputError
 from vitrail.files import Json, new_folder, sha256_file, write_record
+from vitrail.kinds.base import Goals
 from vitrail.models.bundle import WEIGHTS, Bundle
 from vitrail.training import validation
 from vitrail.training.job import FINAL, FORMAT, RECORD, REPLAY, Events, Job
@@ -25,6 +26,7 @@ def train_bundle(job: Job, rows: pd.DataFrame, team: Team, events: Events) -> No
     """Leaves `bundle/` in the job's folder, with a record of what was chosen and reached."""
     session, recipe = Session(job, rows, team, events), job.recipe
     table, attributes = session.table, session.store.attributes
+    session.kind.check_goals(Goals(**recipe.goals))
     share = (1 - PRETRAINING_SHARE * (recipe.pretrain != "none")) / (1 + recipe.folds)
     plan, situation = session.make_plan(share * (1 - _TUNING_SHARE * bool(recipe.trials)))
     record: Json = {"plan": asdict(plan), "from": situation}
@@ -46,6 +48,8 @@ def train_bundle(job: Job, rows: pd.DataFrame, team: Team, events: Events) -> No
         return
     checked = table[held_out].reset_index(drop=True)
     kind = fitted.kind.calibrate(outputs, checked.target, balanced=recipe.balance)
+    patients = pd.factorize(checked.unit)[0]
+    kind = kind.aim(kind.results(outputs), checked.target, patients, Goals(**recipe.goals))
     record |= {
         "used": asdict(plan),
         "reached": fitted.reached,

@@ -8,7 +8,8 @@ from vitrail.data.store import group_column
 from vitrail.files import Json
 from vitrail.kinds.base import Kind
 from vitrail.stats.bootstrap import MIN_CLASS_PATIENTS
-from vitrail.stats.evaluation import UNKNOWN, estimate_all
+from vitrail.stats.estimates import UNKNOWN, Engine
+from vitrail.stats.measuring import mean_level, measure_exactly
 
 _LEAST_GROUP = 20  # patients
 _WORST_GROUP_WEIGHT = 0.25
@@ -17,19 +18,17 @@ _WORST_GROUP_WEIGHT = 0.25
 def by_group(kind: Kind, outputs: Tensor, table: pd.DataFrame, attributes: list[str]) -> Json:
     """The headline metric for `everyone`, and for each group that is large enough to have one."""
     scored, metric = kind.scored(kind.results(outputs), table.target), kind.metrics[0]
-    patients = pd.factorize(table.unit)[0]
-
-    def level(inside: pd.Series, least: int) -> float:
-        flags = inside.to_numpy()
-        values = scored.measure(flags, np.ones((flags.sum(), 1)))[metric][:, 0]
-        return float(pd.Series(values[scored.support(flags, patients)[metric] >= least]).mean())
-
-    levels = {"everyone": level(pd.Series(True, table.index), 1)}
+    sets = {"everyone": np.arange(len(table))}
     for name in attributes:
         values = table[group_column(name)]
         sizes = table.unit.groupby(values).nunique().drop(UNKNOWN, errors="ignore")
         for value in sizes.index[sizes >= _LEAST_GROUP]:
-            levels[f"{name} {value}"] = level(values == value, MIN_CLASS_PATIENTS)
+            sets[f"{name} {value}"] = np.flatnonzero(values == value)
+    measured = measure_exactly(scored, pd.factorize(table.unit)[0], list(sets.values()))
+    levels = {
+        group: mean_level(own, metric, 1 if group == "everyone" else MIN_CLASS_PATIENTS)
+        for group, own in zip(sets, measured, strict=True)
+    }
     return {group: value for group, value in levels.items() if not np.isnan(value)}
 
 
@@ -50,7 +49,7 @@ def figures(
 
 def with_interval(kind: Kind, outputs: Tensor, table: pd.DataFrame) -> Json:
     scored = kind.scored(kind.results(outputs), table.target)
-    headline = estimate_all(scored, table.unit, {})[0]
+    headline = next(Engine(scored, table.unit).overall(["level"]))
     return {key: getattr(headline, key) for key in ("name", "value", "low", "high", "patients")}
 
 

@@ -1,0 +1,55 @@
+"""Scores and decisions about labels, paired with the truth."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from vitrail.stats import binary
+from vitrail.stats.scored import FOR_LOWER_BOUND, Flags, Floats, Tally
+
+
+@dataclass(frozen=True)
+class ScoredLabels:
+    """Each class against the rest. Arrays are (cases, classes)."""
+
+    classes: tuple[str, ...]
+    truth: Flags
+    decided: Flags
+    scores: Floats
+    metrics: tuple[str, ...]
+    exclusive: bool = False  # the classes partition the cases: balanced accuracy is mean recall
+
+    @property
+    def summed(self) -> tuple[str, ...]:
+        return ("brier",) if self.exclusive and len(self.classes) > 2 else ()
+
+    @property
+    def _only_ranks(self) -> bool:
+        return set(self.metrics) <= set(binary.RANKING)
+
+    def tally(self, class_: int, coarse: bool = False) -> Tally:
+        decided = None if self._only_ranks else self.decided[:, class_]
+        return binary.tally(self.truth[:, class_], self.scores[:, class_], decided, coarse)
+
+    def measure(self, sums: Floats) -> dict[str, Floats]:
+        values = binary.ranking(sums)
+        if not self._only_ranks:
+            values |= binary.decisions(sums)
+            found, cleared = values["sensitivity"], values["specificity"]
+            values["balanced_accuracy"] = found if self.exclusive else (found + cleared) / 2
+        return {k: v for k, v in values.items() if k.removesuffix(FOR_LOWER_BOUND) in self.metrics}
+
+    def rests_on(self, class_: int) -> dict[str, Sequence[Flags]]:
+        has, called = self.truth[:, class_], self.decided[:, class_]
+        lacks, everyone = ~has, np.ones_like(has)
+        bases: dict[str, Sequence[Flags]] = {
+            "balanced_accuracy": [has] if self.exclusive else [has, lacks],
+            "sensitivity": [has],
+            "specificity": [lacks],
+            "ppv": [called],
+            "npv": [~called],
+            "brier": [everyone],
+            "calibration_error": [everyone],
+        }
+        return {name: bases.get(name, [has, lacks]) for name in self.metrics}

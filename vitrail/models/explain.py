@@ -1,0 +1,128 @@
+"""Where in a case's frames a model finds its answer, and whether that is true."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from timm.layers import Attention
+from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d, interpolate
+
+from vitrail.models.backbone import has_patch_tokens
+from vitrail.models.device import computing
+from vitrail.models.predictor import Predictor, features_of, outputs_of
+from vitrail.models.preprocessing import Frames
+from vitrail.stats.scored import Floats
+
+GRADIENTS, ROLLOUT, RANDOM = "integrated gradients", "attention rollout", "random"
+DELETED = (0, 0.05, 0.1, 0.2, 0.3, 0.5)  # shares of the image
+_PATH_STEPS = 8
+_FRAMES_A_PASS = 16
+
+
+@dataclass(frozen=True)
+class Explanation:
+    about: str  # a class
+    which: int
+    planes: Frames  # the frames, or a cube's slices
+    maps: dict[str, Floats]  # by method: (planes, cells, cells), higher where the evidence is
+
+
+class Explainer:
+    def __init__(self, predictor: Predictor) -> None:
+        self.network, self.kind = predictor.network.eval(), predictor.bundle.kind
+        self.precision, self.device = predictor.bundle.precision, self.network.mean.device
+        self.size = predictor.preprocessing.size
+        self.cube = predictor.preprocessing.layout == "volume"
+        self.cells = min(16, max(4, self.size // 16))
+
+    def _planes(self, frames: Tensor) -> Tensor:
+        return frames.transpose(0, 1) if self.cube else frames  # and back
+
+    def explain(self, case: Sequence[Frames]) -> Explanation:
+        frames = np.broadcast_arrays(*(frame for own in case for frame in own))  # grey and colour
+        pixels = torch.from_numpy(np.stack(frames)).to(self.device).float()
+        outputs, rollout = self._attend(pixels)
+        which, about = self.kind.explained(outputs[0].cpu())
+        maps = {GRADIENTS: self._planes(self._gradients(pixels, which)).sum(dim=1)}
+        if rollout is not None:
+            maps[ROLLOUT] = rollout
+        coarse = {
+            k: adaptive_avg_pool2d(m, self.cells).double().cpu().numpy() for k, m in maps.items()
+        }
+        return Explanation(about, which, self._planes(pixels).byte().cpu().numpy(), coarse)
+
+    def _outputs(self, cases: Tensor) -> Tensor:
+        """Of (cases, frames, ...)."""
+        owners = torch.arange(len(cases), device=self.device).repeat_interleave(cases.shape[1])
+        with computing(self.device, self.precision):
+            return self.network.forward(cases.flatten(0, 1), owners, len(cases))
+
+    @torch.no_grad()
+    def _attend(self, pixels: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The outputs and, of a plain ViT, the attention rollout (Abnar and Zuidema, 2020)."""
+        encoder, flows = self.network.encoder, []
+        layers = (
+            [getattr(b, "attn", None) for b in encoder.blocks]
+            if has_patch_tokens(encoder)
+            else [None]
+        )
+        if any(type(layer) is not Attention for layer in layers):
+            return self._outputs(pixels[None]), None
+        own: list[Attention] = layers  # type: ignore[assignment]
+        fused = [layer.fused_attn for layer in own]
+        hooks = [
+            layer.attn_drop.register_forward_hook(
+                lambda _, __, heads: flows.append(heads.float().mean(1))
+            )
+            for layer in own
+        ]
+        try:
+            for layer in own:
+                layer.fused_attn = False  # type: ignore[misc]
+            outputs = self._outputs(pixels[None])
+        finally:
+            for layer, was, hook in zip(own, fused, hooks, strict=True):
+                layer.fused_attn = was  # type: ignore[misc]
+                hook.remove()
+        prefix, source = encoder.num_prefix_tokens, torch.zeros_like(flows[0][:, :1])
+        source[..., slice(0, 1) if encoder.global_pool == "token" else slice(prefix, None)] = 1
+        with torch.autocast(self.device.type, enabled=False):
+            for flow in reversed(flows):
+                source = (source + source @ flow) / 2  # half goes round the attention
+        return outputs, source[:, 0, prefix:].unflatten(1, encoder.patch_embed.grid_size)
+
+    def _gradients(self, pixels: Tensor, which: int) -> Tensor:
+        """Integrated gradients (Sundararajan et al., 2017) of the log odds, from flat frames."""
+        flat, total = _flat(pixels), torch.zeros_like(pixels)
+        along = (torch.arange(_PATH_STEPS, device=self.device) + 0.5) / _PATH_STEPS
+        for some in along.split(max(1, _FRAMES_A_PASS // len(self._planes(pixels)))):
+            with torch.enable_grad():
+                path = (flat + some.view(-1, 1, 1, 1, 1) * (pixels - flat)).requires_grad_()
+                evidence = self.kind.log_odds(self._outputs(path), which).sum()
+                total += torch.autograd.grad(evidence, path)[0].sum(dim=0)
+        return total * (pixels - flat) / _PATH_STEPS
+
+    def deletion(self, explanation: Explanation, random: np.random.Generator) -> dict[str, Floats]:
+        """By method, the class's probability as the cells that it ranks first are made flat."""
+        maps = explanation.maps | {RANDOM: random.random(explanation.maps[GRADIENTS].shape)}
+        planes, versions = torch.from_numpy(explanation.planes).float(), []
+        for heat in maps.values():
+            ranks = (-heat).argsort(None, "stable").argsort().reshape(heat.shape) / heat.size
+            places = interpolate(torch.from_numpy(ranks)[:, None], self.size)
+            versions += [
+                torch.where(places < share, _flat(planes), planes) for share in DELETED[1:]
+            ]
+        cases = [self._planes(own).round().byte().numpy() for own in (planes, *versions)]
+        features = features_of(self.network, (f for own in cases for f in own), self.precision)
+        outputs = outputs_of(self.network, features, [len(own) for own in cases])
+        whole, *rest = self.kind.log_odds(outputs.double(), explanation.which).sigmoid().tolist()
+        return {
+            k: np.r_[whole, own]
+            for k, own in zip(maps, np.reshape(rest, (len(maps), -1)), strict=True)
+        }
+
+
+def _flat(frames: Tensor) -> Tensor:
+    return frames.mean(dim=(2, 3), keepdim=True)

@@ -1,0 +1,121 @@
+"""Where the project database lies: in an SQLite file, or in a schema of a team's Postgres."""
+
+import os
+import ssl
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sql
+
+from vitrail.errors import InputError
+
+VARIABLE = "VITRAIL_DATABASE_URL"
+_APPEND_ONLY = "the ledger is append-only"
+_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Sqlite:
+    path: Path
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def exists(self) -> bool:
+        return self.path.exists()
+
+    def engine(self) -> sql.Engine:
+        url = sql.URL.create("sqlite", database=str(self.path))
+        return sql.create_engine(url, poolclass=sql.NullPool, connect_args={"timeout": _SECONDS})
+
+    def holds(self, connection: sql.Connection) -> bool:
+        return True
+
+    def create(self, connection: sql.Connection, tables: sql.MetaData) -> None:
+        connection.exec_driver_sql("PRAGMA journal_mode=WAL")  # readers never wait for a writer
+        tables.create_all(connection)
+        for change in ("UPDATE", "DELETE"):
+            connection.exec_driver_sql(
+                f"CREATE TRIGGER IF NOT EXISTS ledger_no_{change.lower()} BEFORE {change} "
+                f"ON ledger BEGIN SELECT RAISE(ABORT, '{_APPEND_ONLY}'); END"
+            )
+
+    def reason(self, error: sql.exc.DBAPIError) -> str:
+        return str(error.orig)
+
+
+@dataclass(frozen=True)
+class Postgres:
+    url: sql.URL = field(repr=False)
+    schema: str
+
+    def __str__(self) -> str:
+        return f"Schema {self.schema} in the Postgres database `{self.url.database}`"
+
+    def engine(self) -> sql.Engine:
+        options: dict[str, Any] = {"timeout": _SECONDS, "ssl_context": self._tls()}
+        url = self.url.set(drivername="postgresql+pg8000", query={})
+        engine = sql.create_engine(
+            url, poolclass=sql.NullPool, connect_args=options, hide_parameters=True
+        )
+        return engine.execution_options(schema_translate_map={None: self.schema})
+
+    def _tls(self) -> ssl.SSLContext | bool:
+        """Checked TLS, unless the server is on this machine or the URL says otherwise."""
+        query, local = self.url.query, self.url.host in ("localhost", "127.0.0.1", "::1")
+        mode = query.get("sslmode", "disable" if local else "verify-full")
+        if set(query) - {"sslmode", "sslrootcert"} or mode not in (
+            "disable",
+            "require",
+            "verify-full",
+        ):
+            raise InputError(
+                f"{VARIABLE}: expected no options but sslmode (disable, require or verify-full) "
+                "and sslrootcert, found others. Remove them."
+            )
+        if mode == "verify-full":
+            return ssl.create_default_context(cafile=str(query.get("sslrootcert", "")) or None)
+        return mode == "require"
+
+    def holds(self, connection: sql.Connection) -> bool:
+        query = sql.text("SELECT count(*) FROM pg_namespace WHERE nspname = :name")
+        return bool(connection.scalar(query, {"name": self.schema}))
+
+    def create(self, connection: sql.Connection, tables: sql.MetaData) -> None:
+        connection.execute(sql.schema.CreateSchema(self.schema))
+        tables.create_all(connection)
+        schema = connection.dialect.identifier_preparer.quote(self.schema)
+        connection.exec_driver_sql(
+            f"CREATE FUNCTION {schema}.refuse() RETURNS trigger LANGUAGE plpgsql AS "
+            f"$$ BEGIN RAISE EXCEPTION '{_APPEND_ONLY}'; END $$"
+        )
+        connection.exec_driver_sql(
+            f"CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON {schema}.ledger "
+            f"FOR EACH STATEMENT EXECUTE FUNCTION {schema}.refuse()"
+        )
+
+    def reason(self, error: sql.exc.DBAPIError) -> str:
+        detail = error.orig.args[0] if error.orig else ""
+        return str(detail["M"] if isinstance(detail, dict) else detail).rstrip(".")
+
+
+Server = Sqlite | Postgres
+
+
+def chosen_server(local: Sqlite, project_id: Callable[[], str]) -> Server:
+    if not (text := os.environ.get(VARIABLE, "").strip()):
+        return local
+    try:
+        url = sql.make_url(text)
+    except (sql.exc.ArgumentError, ValueError):
+        url = None
+    # The URL is not quoted, since it may hold a password.
+    if not (
+        url and url.get_backend_name() in ("postgresql", "postgres") and url.username and url.host
+    ):
+        raise InputError(
+            f"{VARIABLE}: expected postgresql://USER:PASSWORD@HOST/DATABASE. Correct it."
+        )
+    return Postgres(url, f"vitrail_{project_id()}")

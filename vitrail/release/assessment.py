@@ -1,0 +1,56 @@
+"""All that can be said of a model from its results alone."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from vitrail.files import Json
+from vitrail.kinds.base import Goals, Kind
+from vitrail.stats.estimates import Estimate, estimate_all
+from vitrail.stats.scored import Scored
+from vitrail.stats.slices import halve, worst_slices
+
+
+@dataclass(frozen=True)
+class Tested:
+    """A model's results on some cases. The tables have the same rows."""
+
+    kind: Kind
+    results: pd.DataFrame
+    targets: pd.Series
+    patients: pd.Series
+
+    @property
+    def scored(self) -> Scored:
+        return self.kind.scored(self.results, self.targets)
+
+    def only(self, rows: object) -> "Tested":
+        parts = (self.results, self.targets, self.patients)
+        return Tested(self.kind, *(part.iloc[rows] for part in parts))
+
+    def _arguments(self) -> tuple[pd.DataFrame, pd.Series, pd.Series]:
+        return self.results, self.targets, pd.factorize(self.patients)[0]
+
+    def assess(
+        self, attributes: pd.DataFrame, others: pd.DataFrame, rival: Scored | None
+    ) -> tuple[list[Estimate], Json]:
+        """The estimates and the details. Weak slices are looked for in `others` too."""
+        estimates = estimate_all(self.scored, self.patients, dict(attributes), rival)
+        features, metric = pd.concat([attributes, others], axis=1), self.kind.metrics[0]
+        return estimates, {
+            "curves": self.kind.curves(*self._arguments()),
+            "slices": worst_slices(
+                lambda rows: self.only(rows).scored, self.patients, features, metric
+            ),
+        }
+
+    def goals_met(self) -> Json:
+        return self.kind.goals_met(*self._arguments())
+
+    def goals_within_reach(self, goals: Goals) -> Json:
+        """For want of a validation side, fit on half of the patients and measure on the rest."""
+        self.kind.check_goals(goals)
+        if (first := halve(self.patients)).all():
+            return {}
+        kind, rest = self.kind.aim(*self.only(first)._arguments(), goals), self.only(~first)
+        return Tested(kind, kind.revised(rest.results), rest.targets, rest.patients).goals_met()

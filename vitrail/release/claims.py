@@ -1,0 +1,185 @@
+"""What a policy asks of an evaluation: claims to test, and what cannot be tested."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from vitrail.data.groups import reading_order
+from vitrail.errors import InputError
+from vitrail.files import Json
+from vitrail.release.policy import LIMITED
+from vitrail.release.verdicts import Claim, Gate, NotJudged
+from vitrail.stats.bootstrap import MIN_CLASS_PATIENTS
+from vitrail.stats.estimates import UNKNOWN, Estimate, Role
+from vitrail.stats.evaluation import Evaluation
+from vitrail.text import counted, group_name, metric_name, some
+
+Item = Claim | Gate | NotJudged
+_FIRM = f"Over the classes with at least {MIN_CLASS_PATIENTS} test patients"
+_CHAMPION = "the champion's on the same patients"
+
+
+@dataclass(frozen=True)
+class Claims:
+    evaluation: Evaluation
+    policy: Json
+
+    def __iter__(self) -> Iterator[Item]:
+        self._check_measured()
+        yield from self._floor()
+        yield from self._non_inferiority()
+        yield from self._fairness()
+        yield from self._calibration()
+        yield from self._stress()
+        yield from self._latency()
+
+    def _check_measured(self) -> None:
+        measured = [estimate.name for estimate in self.evaluation.headline()]
+        for gate in LIMITED:
+            if absent := [metric for metric in self.policy[gate] if metric not in measured]:
+                raise InputError(
+                    f"params.yaml: gates.{gate}.{absent[0]}: this model is measured on "
+                    f"{', '.join(measured)} only. With two classes, set data.positive."
+                )
+
+    def _overall(self, role: Role, metric: str) -> Estimate:
+        return next(e for e in self.evaluation.select(role, metric) if not e.group)
+
+    def _groups(self, role: Role, metric: str) -> list[Estimate]:
+        """Column by column, in reading order."""
+        found = [e for e in self.evaluation.select(role, metric) if len(e.group) == 1]
+        columns = list(dict.fromkeys(column for e in found for column in e.group))
+        return sorted(
+            found, key=lambda e: [(columns.index(c), reading_order(v)) for c, v in e.group.items()]
+        )
+
+    def _is_judged(self, estimate: Estimate) -> bool:
+        known = UNKNOWN not in estimate.group.values()
+        return known and estimate.patients >= self.policy["min_patients"]
+
+    def _floor(self) -> Iterator[Item]:
+        for metric, limit in self.policy["floor"].items():
+            overall = self._overall("level", metric)
+            yield Claim("floor", overall, limit, "Overall")
+            if overall.left_out and overall.value is not None:
+                message = (
+                    f"{metric_name(metric)} cannot be measured for {some(list(overall.left_out))}: "
+                    "the test set needs patients with and without each. Add some, or merge or drop "
+                    "the class."
+                )
+                yield Gate("floor", "insufficient", message, metric)
+            if thin := _thin(overall):
+                yield NotJudged(
+                    "floor",
+                    f"{some(thin, 10)}: fewer than {MIN_CLASS_PATIENTS} test patients each, too "
+                    f"few to judge their {metric_name(metric)}.",
+                )
+                yield Claim("floor", self._overall("firm level", metric), limit, _FIRM)
+            for own in self.evaluation.select("external", metric):
+                yield Claim("external", own, limit, f"In the {group_name(own.group)}")
+
+    def _non_inferiority(self) -> Iterator[Item]:
+        name, evaluation = "non_inferiority", self.evaluation
+        for metric, margin in self.policy[name].items():
+            if evaluation.opponent is None:
+                message = f"There is no earlier champion to compare {metric_name(metric)} with."
+                yield NotJudged(name, message)
+            elif why := evaluation.not_comparable:
+                message = f"The champion cannot be scored on this test set: {why}."
+                yield Gate(name, "insufficient", message, metric)
+            else:
+                yield Claim(
+                    name, change := self._overall("change", metric), margin, "Overall", _CHAMPION
+                )
+                if _thin(change):
+                    yield Claim(
+                        name, self._overall("firm change", metric), margin, _FIRM, _CHAMPION
+                    )
+                for own in self._groups("firm change", metric):
+                    where = f"In {group_name(own.group)}"
+                    yield Claim("group_regression", own, margin, where, _CHAMPION, tripwire=True)
+
+    def _fairness(self) -> Iterator[Item]:
+        asked: list[tuple[str, Role, str, str, float]] = [
+            (gate, role, against, *pair)  # type: ignore[misc]
+            for gate, role, against in (
+                ("fairness", "gap", "in the other groups"),
+                ("group_floor", "firm level", ""),
+            )
+            for pair in self.policy[gate].items()
+        ]
+        for gate, role, against, metric, limit in asked:
+            for own in filter(self._is_judged, self._groups(role, metric)):
+                yield Claim(gate, own, limit, f"In {group_name(own.group)}", against)
+        if not asked:
+            return
+        name, least = asked[0][0], self.policy["min_patients"]
+        if not (groups := self._groups("level", asked[0][3])):
+            yield NotJudged(name, "data.attributes names no groups, so none was compared.")
+        for own in groups:
+            if not self._is_judged(own):
+                why = (
+                    "the value is not known"
+                    if UNKNOWN in own.group.values()
+                    else f"{least} are needed"
+                )
+                message = (
+                    f"{group_name(own.group)}: {counted(own.patients, 'test patient')}; {why}."
+                )
+                yield NotJudged(name, message, own.group)
+        for column in dict.fromkeys(column for own in groups for column in own.group):
+            if not any(self._is_judged(own) for own in groups if column in own.group):
+                yield Gate(
+                    name, "insufficient", f"No group of `{column}` has {least} test patients."
+                )
+
+    def _calibration(self) -> Iterator[Item]:
+        tripwire = "calibration" in self.policy["tripwires"]
+        for metric, limit in self.policy["calibration"].items():
+            if tripwire and not self.evaluation.has_model:
+                yield NotJudged(
+                    "calibration",
+                    "A product's scores need not be meant as probabilities. If these are, set "
+                    "gates.calibration.",
+                )
+            else:
+                overall = self._overall("level", metric)
+                yield Claim("calibration", overall, limit, "Overall", tripwire=tripwire)
+
+    def _stress(self) -> Iterator[Item]:
+        tripwire = "stress" in self.policy["tripwires"]
+        for metric, limit in self.policy["stress"].items():
+            if not (found := self.evaluation.select("stress", metric)):
+                yield self._not_run("stress", required=not tripwire)
+            for own in found:
+                where = f"With {own.group['stress']}"
+                yield Claim("stress", own, limit, where, "on the images as they are", tripwire)
+
+    def _latency(self) -> Iterator[Item]:
+        if (limit := self.policy["latency_ms"]) is None:
+            return
+        if not (timed := self.evaluation.details.get("latency")):
+            yield self._not_run("latency", required=True)
+            return
+        found = (
+            "One case takes {value:.0f} ms on {device} (median; 95% interval {low:.0f} to "
+            "{high:.0f})".format(**timed)
+        )
+        if timed["high"] <= limit:
+            yield Gate("latency", "pass", f"{found}, within the limit of {limit:g} ms.")
+        elif timed["low"] > limit:
+            yield Gate("latency", "fail", f"{found}, over the limit of {limit:g} ms.")
+        else:
+            yield Gate(
+                "latency", "insufficient", f"{found}, too near the limit of {limit:g} ms to tell."
+            )
+
+    def _not_run(self, name: str, required: bool) -> Item:
+        if not self.evaluation.has_model:
+            return NotJudged(name, "That takes the model itself, and a table has only its answers.")
+        message = "It was not run. Raise evaluation.stress_cases in params.yaml."
+        return Gate(name, "insufficient", message) if required else NotJudged(name, message)
+
+
+def _thin(estimate: Estimate) -> list[str]:
+    """A few lucky patients of these classes must not carry an average, so it is judged twice."""
+    return [name for name, count in estimate.classes.items() if count < MIN_CLASS_PATIENTS]

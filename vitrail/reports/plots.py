@@ -1,0 +1,56 @@
+"""The model card's line plots, as coordinates in a square of 100."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from vitrail.files import Json
+
+
+@dataclass
+class Plot:
+    title: str
+    x_label: str
+    y_label: str
+    x_most: float = 1
+    y_most: float = 1
+    lines: list[Json] = field(default_factory=list)
+
+    def add(self, style: str, points: Iterable[Sequence[float]], name: str = "") -> "Plot":
+        """`style` is a class of the page's CSS."""
+        placed = [(100 * x / self.x_most, 100 - 100 * y / self.y_most) for x, y in points]
+        text = " ".join(f"{x:.1f},{y:.1f}" for x, y in placed)
+        self.lines.append({"style": style, "points": text, "name": name})
+        return self
+
+
+def of_class(curves: Json) -> list[Plot]:
+    diagonal, bins, risks = [(0, 0), (1, 1)], curves["calibration"], curves["decision"]
+    roc = (
+        Plot("ROC", "1 - specificity", "sensitivity")
+        .add("guide", diagonal)
+        .add("first", curves["roc"])
+    )
+    calibration = Plot("Calibration", "predicted probability", "observed share").add(
+        "guide", diagonal
+    )
+    for own in bins:
+        calibration.add("whisker", [(own["score"], own["low"]), (own["score"], own["high"])])
+        calibration.add("dot", [(own["score"], own["value"])] * 2)
+    top = math.ceil(100 * curves["prevalence"] / 2) / 50
+    decision = Plot("Decision curve", "risk at which one would act", "net benefit", y_most=top)
+    band = [(r["risk"], r["low"]) for r in risks] + [(r["risk"], r["high"]) for r in risks[::-1]]
+    decision.add("band", band).add("first", [(r["risk"], r["value"]) for r in risks], "the model")
+    decision.add("second", [(r["risk"], r["everyone"]) for r in risks], "act on everyone")
+    return [roc, calibration, decision]
+
+
+def deletion(explanations: Json) -> Plot:
+    shares = explanations["deleted"]
+    plot = Plot(
+        "Deletion curves", "share of the image made flat", "probability of the class", shares[-1]
+    )
+    for method, style in zip(explanations["methods"], ("first", "second", "third"), strict=False):
+        style = "guide" if method["name"] == "random" else style
+        plot.add(style, zip(shares, method["curve"], strict=True), method["name"])
+    return plot

@@ -1,0 +1,139 @@
+"""Score the candidate and its opponent on the test set."""
+
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from vitrail.data.bags import one_row_each
+from vitrail.data.split import SIDES
+from vitrail.data.store import Store, group_column
+from vitrail.files import Json, read_record, sha256_json, write_bytes, write_record
+from vitrail.models.bundle import Bundle, identity_of
+from vitrail.monitoring.drift import MEASURES, features, save_reference
+from vitrail.progress import progress
+from vitrail.project.layout import Project
+from vitrail.release.assessment import Tested
+from vitrail.release.ledger import Ledger, append
+from vitrail.release.registry import PIN_FORMAT, trained_bundle, version_of
+from vitrail.stats.evaluation import Evaluation
+from vitrail.stats.scored import Scored
+from vitrail.steps.card import FORMAT as CARD_FORMAT
+from vitrail.steps.card import PICTURES
+from vitrail.steps.define import step_config
+from vitrail.steps.external import evaluate_elsewhere
+from vitrail.steps.prepare import cases_with_sides, open_store
+
+if TYPE_CHECKING:
+    from vitrail.models.predictor import Predictor
+
+
+def evaluate(project: Project) -> None:
+    from vitrail.models.predictor import Predictor
+    from vitrail.release.probing import Probe
+
+    config, store = step_config(project, "evaluate"), open_store(project)
+    cases, folder = cases_with_sides(project, store), project.artifact("evaluate")
+    test, candidate = (
+        one_row_each(cases[cases.side == "test"]),
+        str(identity_of(trained_bundle(project))),
+    )
+    predictor = Predictor(trained_bundle(project), candidate)
+    test_set = sha256_json(sorted(zip(test.sources, test.target, strict=True)))
+    _record_use(project, candidate, test_set)
+    tested = Tested(predictor.bundle.kind, _score(predictor, store, test), test.target, test.unit)
+    opponent = read_record(project.opponent_pin, PIN_FORMAT)["bundle"]
+    rival, obstacle = (
+        _rival(project, opponent, predictor.bundle, store, test) if opponent else (None, None)
+    )
+
+    groups = pd.DataFrame(
+        {name: test[group_column(name)] for name in store.bands}, index=test.index
+    )
+    attributes, acquisition = groups[store.attributes], groups.drop(columns=store.attributes)
+    sources = test.sources.explode()
+    measures = store.arrays.loc[sources, MEASURES].groupby(sources.index).mean()
+    estimates, details = tested.assess(
+        attributes, pd.concat([acquisition, _thirds(measures)], axis=1), rival
+    )
+
+    probe = Probe(predictor, tested, lambda place: list(store.images(test.sources[place])))
+    estimates += probe.stress(config["stress_cases"])
+    details["explanations"], pictures = probe.explanations(config["explained_cases"])
+    elsewhere, details["external"] = evaluate_elsewhere(project, config["external"], predictor)
+    details |= tested.goals_met() | {"latency": probe.latency(), "test_set": test_set}
+    details["about"] = _about(predictor.bundle, cases)
+
+    per_case = test[["case", "patient", "source", "target"]].join(tested.results)
+    write_bytes(folder / "cases.parquet", per_case.to_parquet())
+    shown = [
+        own
+        | {"sources": test.sources[n], "truth": test.target[n], "decision": per_case.prediction[n]}
+        for n, own in pictures.items()
+    ]
+    write_record(folder / PICTURES, CARD_FORMAT, {"pictures": shown})
+    reference = features(tested.results, measures, attributes, acquisition)
+    save_reference(reference, test.patient, folder / "reference")
+    about_data = store.data_version, store.synthetic
+    Evaluation(candidate, opponent, obstacle, *about_data, estimates + elsewhere, details).save(
+        folder
+    )
+
+
+def _record_use(project: Project, candidate: str, test_set: str) -> None:
+    """Before any result exists, with the gates as they stand."""
+    policy = step_config(project, "gate")["policy"]
+
+    def decide(ledger: Ledger) -> Json:
+        version = version_of(ledger, candidate)
+        return {"event": "evaluated", "version": version, "test_set": test_set, "policy": policy}
+
+    append(project, decide)
+
+
+def _score(predictor: "Predictor", store: Store, test: pd.DataFrame) -> pd.DataFrame:
+    images = store.images(test.sources.explode())
+    cases = (list(islice(images, len(sources))) for sources in test.sources)
+    return predictor.score(progress("scoring", len(test), cases))
+
+
+def _rival(
+    project: Project, identity: str, candidate: Bundle, store: Store, test: pd.DataFrame
+) -> tuple[Scored | None, str | None]:
+    """The opponent's results, or why there are none."""
+    from vitrail.models.predictor import Predictor
+
+    predictor = Predictor(project.bundle(identity), identity)
+    opponent = predictor.bundle
+    if not candidate.kind.comparable(opponent.kind):
+        return None, "it was trained for another kind or other classes"
+    if opponent.decoding != candidate.decoding:
+        return (
+            None,
+            "its images were decoded differently (data.max_side, data.tiles, or another release)",
+        )
+    if any(
+        opponent.preprocessing[k] != candidate.preprocessing[k] for k in ("stacks", "bag_column")
+    ):
+        return None, "it takes another sort of case (single images, volumes, or data.bag)"
+    return candidate.kind.scored(_score(predictor, store, test), test.target), None
+
+
+def _thirds(measures: pd.DataFrame) -> pd.DataFrame:
+    thirds = (measures.rank(pct=True) * 3 - 1e-9).fillna(1).astype(int).add_prefix("image ")
+    return thirds.map(
+        ["in the lowest third", "in the middle third", "in the highest third"].__getitem__
+    )
+
+
+def _about(bundle: Bundle, cases: pd.DataFrame) -> Json:
+    by_side = {side: cases[cases.side == side] for side in SIDES}
+    return {
+        "backbone": bundle.backbone,
+        "size": bundle.preprocessing["size"],
+        "code_version": bundle.origin["code_version"],
+        "sides": {
+            k: {"cases": len(own), "patients": own.unit.nunique()} for k, own in by_side.items()
+        },
+        "left_out": cases.excluded[cases.side == ""].value_counts().to_dict(),
+    }

@@ -1,0 +1,69 @@
+"""Evaluate and judge a table of predictions. No step runs, and the ledger is left alone."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from vitrail.data.predictions import paired, read_predictions
+from vitrail.errors import InputError
+from vitrail.files import Json, require_folder, sha256_file
+from vitrail.kinds import KINDS
+from vitrail.kinds.base import Goals
+from vitrail.problem.config import Config, load_table_config
+from vitrail.project.key import has_key
+from vitrail.project.layout import Project
+from vitrail.release.assessment import Tested
+from vitrail.release.gates import judge
+from vitrail.release.verdicts import NotJudged
+from vitrail.reports import write_report
+from vitrail.reports.model import card_context, card_page
+from vitrail.stats.evaluation import Evaluation
+from vitrail.text import counted
+
+
+@dataclass(frozen=True)
+class TableReview:
+    config: Config
+    evaluation: Evaluation
+
+    def judgement(self) -> Json:
+        count = self.evaluation.details["unlabelled"]
+        unlabelled = NotJudged("labels", f"{counted(count, 'row')} without a label.")
+        return judge(self.evaluation, self.config.policy, [unlabelled] * bool(count))
+
+    def write_card(self, path: Path, judgement: Json | None) -> None:
+        context = card_context(self.evaluation, judgement, self.config.problem.model_dump())
+        write_report(path, "model", card_page(context, self.config.datasheet.model_dump()))
+
+
+def review_table(
+    project: Project, path: Path, champion: Path | None = None, threshold: float | None = None
+) -> TableReview:
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise InputError(f"--threshold: expected a probability from 0 to 1, found {threshold:g}.")
+    config = load_table_config(project.params)
+    data, kind = config.data, KINDS[config.problem.kind]
+    own, rival = read_predictions(path, data, kind, threshold), None
+    if champion:
+        results = paired(own, read_predictions(champion, data, kind, threshold, grouped=False))
+        rival = own.kind.scored(results, own.rows.target)
+    tested = Tested(own.kind, own.results, own.rows.target, own.rows.unit)
+    details = tested.goals_within_reach(Goals(**config.problem.goals))
+    attributes, others = own.groups[data.attributes], own.groups.drop(columns=data.attributes)
+    estimates, more = tested.assess(attributes, others, rival)
+    details |= more | {"unlabelled": own.unlabelled}
+    digest, opponent = sha256_file(path), sha256_file(champion) if champion else None
+    return TableReview(
+        config, Evaluation(digest, opponent, None, digest, False, estimates, details, False)
+    )
+
+
+def card_path(project: Project, asked: Path | None) -> Path | None:
+    """Outside a project, no file is written unasked."""
+    if asked is None:
+        return project.reports / "predictions.html" if has_key(project) else None
+    if asked.suffix.lower() != ".html" or asked.is_dir() or project.manages(asked):
+        raise InputError(
+            f"--report {asked}: expected an .html file outside the project's own. Pick one."
+        )
+    require_folder(asked.parent)
+    return asked
