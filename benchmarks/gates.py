@@ -68,7 +68,11 @@ def fairness(positives, gap, seed):
     cohort = Cohort(positives, seed)
     auroc = np.where(cohort.group == 0, AUROC - gap, AUROC)
     engine = Engine(cohort.model(auroc, cohort.noise()), cohort.patients)
-    found = list(engine.by_group("group", pd.Series(cohort.group).astype(str), ["level", "gap"]))
+    found = list(
+        engine.by_group(
+            "group", pd.Series(cohort.group).astype(str), ["level", "firm level", "gap"]
+        )
+    )
     covered = {
         "group covered": holds(pick(found, "level", True)[1:], AUROC),
         "gap covered": holds(pick(found, "gap", True)[:1], -gap),
@@ -110,6 +114,16 @@ def each_metric(positives, truths, seed):
     return {e.name: holds([e], truths[e.name]) for e in engine.overall(["level"])}
 
 
+def uneven(positives, seed):
+    """Images a patient are log-normal, so a few patients have most of them."""
+    cohort = Cohort(positives, seed, groups=1)
+    sizes = np.ceil(cohort.random.lognormal(0.5, 1.5, cohort.count)).astype(int)
+    cohort.patients = np.arange(cohort.count).repeat(sizes)
+    cohort.truth = cohort.patients % 2 == 0
+    level = Engine(cohort.model(AUROC, cohort.noise()), cohort.patients).overall(["level"])
+    return {"overall covered": holds(level, AUROC)}
+
+
 def rare_classes(positives, seed):
     cohort = Cohort(100, seed, groups=1)
     truth = np.column_stack([cohort.random.permutation(200) < n for n in positives])[
@@ -142,6 +156,7 @@ def designs():
             f"each metric, about {positives} positives",
             partial(each_metric, positives, true_values()),
         )
+    yield "uneven patients, 40 positives", partial(uneven, 40)
     for positives in ([6, 8, 18, 30, 30, 40, 100], [1, 1, 1, 2, 2, 3, 3, 4, 4, 5, 7, 9, 15, 18]):
         name = f"{len(positives)} classes of {positives[0]} to {positives[-1]} positives"
         yield name, partial(rare_classes, positives)

@@ -14,8 +14,8 @@ from vitrail.stats.estimates import estimate_all
 from vitrail.stats.evaluation import Evaluation
 
 
-def policy_of(attributes=("sex",), bands=None, evaluation=None, **gates):
-    data = {"root": ".", "patient": "id", "label": "y", "attributes": attributes, "bands": bands}
+def policy_of(attributes=("sex",), data=None, evaluation=None, **gates):
+    data = {"root": ".", "patient": "id", "label": "y", "attributes": attributes, **(data or {})}
     sections = {"data": data, "gates": gates, "evaluation": evaluation}
     return Config.model_validate(
         {"problem": {"name": "x", "kind": "classification"}, **sections}
@@ -93,7 +93,9 @@ def test_fairness_names_the_group_that_falls_short_and_those_not_judged():
         "a": "pass",
         "b": "fail",
     }
-    assert [item["group"]["site"] for item in judgement["not_judged"]] == ["tiny", "unknown"]
+    assert [item["group"]["site"] for item in judgement["not_judged"][:-1]] == ["tiny", "unknown"]
+    assert "Its AUROC is 0.500" in judgement["not_judged"][1]["message"]
+    assert judgement["not_judged"][-1]["name"] == "decisions"
 
 
 @pytest.mark.parametrize(
@@ -162,7 +164,7 @@ def test_a_group_that_got_worse_fails_a_model_that_is_better_overall():
         ("group_regression", "b"): "fail",
         ("group_regression",): "pass",
     }
-    assert "site c" in judgement["not_judged"][0]["message"]
+    assert "site c" in judgement["not_judged"][-1]["message"]
     assert judge(evaluation({"a": (4000, 0.9), "b": (40, 0.82)}, 0.85), policy)["verdict"] == "pass"
 
 
@@ -258,6 +260,18 @@ def test_each_way_of_loosening_is_seen(strict, lenient):
         assert not list(looser(policy_of(**strict), policy_of(**lenient)))
 
 
-@pytest.mark.parametrize("change", [{"min_patients": 500}, {"bands": {"sex": [1]}}])
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"min_patients": 500},
+        {"data": {"bands": {"sex": [1]}}},
+        {"data": {"missing": ["other"]}},
+        {"data": {"exclude": {"Sex": ["other"]}}},
+        {"data": {"positive": "well"}},
+        {"evaluation": {"external": {"north": "kinder.csv"}}},
+    ],
+)
 def test_changing_who_is_judged_counts_as_loosening(change):
-    assert list(looser(policy_of(**change), policy_of()))
+    before = {"evaluation": {"external": {"north": "x.csv"}}}
+    assert len(list(looser(policy_of(**before | change), policy_of(**before)))) == 1
+    assert "other" not in str(policy_of(**change))

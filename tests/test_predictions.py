@@ -82,7 +82,7 @@ def test_however_it_was_saved_it_gives_the_same_figures(review, how):
         return [
             m[key]
             for m in result.json["metrics"]
-            if m["name"] == "auroc"
+            if m["name"] in ("auroc", "sensitivity")
             for key in ("value", "low", "patients")
         ]
 
@@ -163,6 +163,8 @@ def test_several_findings(review):
     )
     result = review(table, problem={"kind": "multilabel"}, data={"negative": "No Finding"})
     assert overall(result)["auprc"] == pytest.approx(metrics.average_precision_score(truth, scores))
+    blank = review(table.replace("No Finding", ""), problem={"kind": "multilabel"})
+    assert (blank.code, "may mean no finding" in blank.text) == (2, True)
 
 
 def test_two_tables_are_paired_by_case(review, tmp_path):

@@ -10,7 +10,7 @@ import torch
 from helpers import cases_of, configure, new_project, read_manifest, vitrail
 
 from vitrail.data.phantom import write_cohort
-from vitrail.models import explain
+from vitrail.models import explain, network
 from vitrail.models.predictor import Predictor
 from vitrail.models.stress import STRESSES, stressed
 from vitrail.project.layout import Project
@@ -88,6 +88,18 @@ def test_integrated_gradients_find_the_spot_and_add_up(spotter, monkeypatch):
     whole, flat = explainer.kind.log_odds(explainer._outputs(ends), found.which).tolist()
     assert heat.sum() * 16**2 == pytest.approx(whole - flat, rel=0.1)
     assert np.unravel_index(found.maps[explain.ROLLOUT].argmax(), heat.shape) == (0, 1, 2)
+
+
+def test_a_long_bag_is_explained_in_parts_as_it_would_be_whole(spotter, monkeypatch):
+    predictor = Predictor(spotter[0] / "artifacts/train/bundle")
+    predictor.network.pool = network._AttentionPool(192)
+    random, explainer = np.random.default_rng(1), explain.Explainer(predictor)
+    bag = [picture(random, n == 3, False)[None, None] for n in range(5)]
+    whole = explainer.explain(bag)
+    monkeypatch.setattr(explain, "_FRAMES_A_PASS", 2)
+    for name, heat in explainer.explain(bag).maps.items():
+        assert np.abs(heat - whole.maps[name]).max() < 0.05 * heat.max()
+    assert whole.maps[explain.GRADIENTS].max(axis=(1, 2)).argmax() == 3
 
 
 def test_predict_explains_without_changing_a_score_or_a_file(spotter, tmp_path):

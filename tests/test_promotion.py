@@ -48,6 +48,8 @@ def test_a_required_approval_waits_with_status_zero(released):
     configure(released, train={"seed": 1}, gates={"approval": "required"})
     run = vitrail(released, "run")
     assert (run.code, run.json["verdict"], run.json["champion"]) == (0, "pass", 1)
+    configure(released, gates={"approval": "automatic"})
+    assert vitrail(released, "run").json["champion"] == 1
     assert vitrail(released, "approve", 2, "--by", " ", "--reason", "x").code == 2
     assert vitrail(released, "approve", 2, *SIGNED).json == {
         "champion": 2,
@@ -222,6 +224,26 @@ def test_gates_loosened_after_a_look_need_a_waiver_once(released):
     run = vitrail(released, "run")
     assert (run.json["promoted"], run.json["test_uses"]["this_set"]) == (True, 4)
     assert "Waiver" not in card(released, 4)
+    for baseline in ([], ["gates.floor.auroc went from 0.999 to 0.06"]):
+        vitrail(released, "rollback", *SIGNED)
+        assert (
+            waivers.loosenings(ledger(released), ledger(released).judgements[4]["policy"])
+            == baseline
+        )
+
+
+def test_a_champion_that_passes_only_under_loosened_gates_says_so(released):
+    configure(released, gates={"floor": {"auroc": 1}})
+    assert (vitrail(released, "approve", 1, *SIGNED).code, ledger(released).champion) == (3, 1)
+    configure(released, gates={"floor": {"auroc": 0.04}})
+    assert vitrail(released, "gate").json["loosened"]
+    assert "gates were loosened" in card(released, 1)
+    assert vitrail(released, "approve", 1, *SIGNED).json["waiver"]
+    assert (vitrail(released, "gate").json["loosened"], "Approved on" in card(released, 1)) == (
+        [],
+        True,
+    )
+    assert vitrail(released, "rollback", *SIGNED).json["champion"] is None
 
 
 def test_a_waiver_stands_for_one_group_until_its_day(released, monkeypatch):
@@ -261,9 +283,16 @@ def test_a_waiver_stands_for_one_group_until_its_day(released, monkeypatch):
         judged["gates"][0] | {"verdict": "fail", "group": next(iter(seen.waivers))},
     ):
         assert waivers.standing_for(seen, judged | {"gates": [*judged["gates"], other]}) is None
-    monkeypatch.setattr(waivers, "today", lambda: date.fromisoformat(day) + timedelta(days=1))
-    run = vitrail(released, "run")
+    with monkeypatch.context() as patch:
+        patch.setattr(waivers, "today", lambda: date.fromisoformat(day) + timedelta(days=1))
+        run = vitrail(released, "run")
     assert (run.code, run.json["champion"]) == (3, 3)
+    ended = vitrail(
+        released, "approve", 3, *SIGNED, "--group", "sex=rare <b>", "--until", "2020-01-01"
+    )
+    assert (ended.code, is_due(ledger(released), 4)) == (0, False)
+    vitrail(released, "rollback", *SIGNED)
+    assert not ledger(released).waivers
 
 
 def test_the_gate_step_alone_does_not_pass_data_that_the_audit_has_not_cleared(released):

@@ -11,7 +11,7 @@ from sklearn.calibration import calibration_curve
 from vitrail.kinds.base import Goals
 from vitrail.kinds.classification import Classification
 from vitrail.kinds.multilabel import Multilabel
-from vitrail.stats import binary, bootstrap, estimates
+from vitrail.stats import bootstrap, estimates, levels
 from vitrail.stats.curves import curves
 from vitrail.stats.estimates import Engine, estimate_all
 from vitrail.stats.slices import worst_slices
@@ -131,10 +131,43 @@ def test_the_short_cuts_for_large_tables_leave_intervals_as_they_are(
         return [e.high - e.low for e in found][:5]
 
     coarse = widths()
-    monkeypatch.setattr(binary, "_COARSE_LEVELS", 10**6)
+    monkeypatch.setattr(levels, "_COARSE", 10**6)
     assert coarse == pytest.approx(exact := widths(), rel=0.03)
     monkeypatch.setattr(bootstrap, "MAX_UNITS", 2000)
     assert widths() == pytest.approx(exact, rel=0.12)
+
+
+@pytest.mark.parametrize("shift", [-9, 0, 9])
+def test_a_small_site_whose_scores_lie_apart_keeps_its_interval(monkeypatch, shift):
+    truth, logits = calibrated(20_000)
+    site = pd.Series(np.where(np.arange(20_000) < 80, "new", "old"))
+
+    def widths():
+        engine = Engine(scored(truth, logits + shift * (site == "new")), np.arange(20_000))
+        return [
+            e.high - e.low
+            for e in engine.by_group("site", site, ["level", "gap"])
+            if e.name == "auroc"
+        ]
+
+    coarse = widths()
+    monkeypatch.setattr(levels, "_COARSE", 10**6)
+    assert coarse == pytest.approx(widths(), rel=0.04)
+
+
+def test_overconfidence_is_not_diluted_by_many_classes():
+    kind, random = Classification(list("abcdefghij")), np.random.default_rng(0)
+    called = random.integers(0, 10, 3000)
+    truth = np.where(
+        random.random(3000) < 0.6, called, (called + random.integers(1, 10, 3000)) % 10
+    )
+    results = kind.results(torch.tensor(20 * np.eye(10)[called]))
+    found = Engine(
+        kind.scored(results, pd.Series(np.array(kind.classes)[truth])), np.arange(3000)
+    ).overall(["level"])
+    assert pick(found, "level", "calibration_error").value == pytest.approx(
+        np.mean(truth != called)
+    )
 
 
 def test_eight_of_eight_is_not_certainty():

@@ -68,6 +68,7 @@ def _findings(data: Json) -> list[str]:
         for own in data["slices"]
         if own["confirmed"]
     ]
+    lines += filter(None, [data.get("reading")])
     if data.get("unlabelled"):
         lines.append(f"Left out: {counted(data['unlabelled'], 'row')} without a label.")
     return lines
@@ -75,9 +76,10 @@ def _findings(data: Json) -> list[str]:
 
 def gate(args: Namespace) -> Reply:
     if _is_about_a_table(args):
-        _, judgement, more = _review_table(args, judged=True)
+        evaluation, judgement, more = _review_table(args, judged=True)
         data, lines = verdict_summary(judgement, every_gate=True)
         data |= more
+        lines.append(evaluation.details["reading"])
     else:
         from vitrail.cli.standing import standing_summary
         from vitrail.steps.release import record_judgement

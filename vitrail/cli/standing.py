@@ -34,7 +34,11 @@ def standing_summary(project: Project, version: int, every_gate: bool) -> tuple[
     loosened = loosenings(ledger, judgement["policy"])
     lines.append(
         f"This test set has scored {counted(uses['this_set'], 'model')}"
-        + (f", and its patients {uses['in_all']}." if uses["in_all"] > uses["this_set"] else ".")
+        + (
+            f", and {uses['in_all']} with its other versions."
+            if uses["in_all"] > uses["this_set"]
+            else "."
+        )
     )
     if loosened:
         lines.append(f"The gates were loosened after results were seen: {'; '.join(loosened)}.")
@@ -47,6 +51,8 @@ def approve(args: Namespace) -> Reply:
     ledger, until = read_ledger(project), _last_day(args)
     version = ledger.resolve(str(args.version))
     signature(args.by, args.reason)
+    if until < today():
+        return _end_waivers(project, ledger, version, until, args)
     # The verdict is brought up to date if that takes no training: approval is for this model.
     update(project, "audit")
     if ledger.identity(version) == identity_of(trained_bundle(project)):
@@ -68,20 +74,35 @@ def _last_day(args: Namespace) -> date:
     if bool(args.group) != bool(args.until):
         raise InputError("A standing waiver needs both --group and --until. Give both, or neither.")
     try:
-        day = date.fromisoformat(args.until.strip()) if args.until else today()
+        return date.fromisoformat(args.until.strip()) if args.until else today()
     except ValueError:
-        day = date.min
-    if day < today():
+        raise InputError(f"--until: expected a day as YYYY-MM-DD, found `{args.until}`.") from None
+
+
+def _pseudonym(project: Project, text: str) -> str:
+    column, _, value = text.partition("=")
+    return str(group_pseudonym(load_key(project), {column: value}))
+
+
+def _end_waivers(
+    project: Project, ledger: Ledger, version: int, day: date, args: Namespace
+) -> Reply:
+    groups = [_pseudonym(project, text) for text in args.group]
+    if version != ledger.champion or not set(groups) <= set(ledger.waivers):
         raise InputError(
-            f"--until: expected a day from {today()} on, as YYYY-MM-DD, found `{args.until}`."
+            f"--until: expected a day from {today()} on, found {day}. A past day only ends a "
+            "standing waiver: name the champion's version, and a group that has one."
         )
-    return day
+    for group in groups:
+        promotion.waive(project, version, group, day, args.by, args.reason)
+    reply = _champion(project, version)
+    reply.lines.extend(f"The waiver for {text} has ended." for text in args.group)
+    return reply
 
 
 def _open_group(project: Project, ledger: Ledger, version: int, text: str) -> str:
     """The pseudonym of `COLUMN=VALUE`, for which the evidence must be insufficient."""
-    column, _, value = text.partition("=")
-    pseudonym = str(group_pseudonym(load_key(project), {column: value}))
+    pseudonym = _pseudonym(project, text)
     gates = ledger.judgements.get(version, {}).get("gates", [])
     if not any(g["group"] == pseudonym and g["verdict"] == "insufficient" for g in gates):
         named = (kept_card(project, version) or {"judgement": {"gates": []}})["judgement"]["gates"]

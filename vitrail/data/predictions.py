@@ -26,6 +26,7 @@ class Predictions:
     results: pd.DataFrame
     groups: pd.DataFrame
     unlabelled: int
+    has_decisions: bool
 
 
 def read_predictions(
@@ -40,6 +41,12 @@ def read_predictions(
     rows = table.filter(["patient", "case"]).assign(target=kind.read_targets(table.label, rules))
     if not (labelled := rows.target != "").any():
         raise InputError(f"{path}: expected the truth in `label`, found only blanks. Fill it in.")
+    if (none := kind.no_label) and not labelled.all() and not (rows.target == none).any():
+        raise InputError(
+            f"{path}: row {(~labelled).idxmax()}: the label is blank, which may mean no finding or "
+            "not known. Write `none` where there is no finding and set data.negative to that, or "
+            "remove the rows that are not known."
+        )
     rows = rows[labelled]
     for column in rows.columns.drop("target"):
         if (empty := blank(rows[column], data.missing)).any():
@@ -57,7 +64,15 @@ def read_predictions(
     # Ids that a spreadsheet retyped are one person. Sorted, the rows' order changes no interval.
     rows = rows.assign(unit=_units(rows.patient)).sort_values(["unit", "target"], kind="stable")
     results = results.set_axis(table.index[labelled]).loc[rows.index]
-    return Predictions(path, fitted, rows, results, groups.loc[rows.index], int((~labelled).sum()))
+    return Predictions(
+        path,
+        fitted,
+        rows,
+        results,
+        groups.loc[rows.index],
+        int((~labelled).sum()),
+        "prediction" in table,
+    )
 
 
 def _units(ids: pd.Series) -> pd.Series:

@@ -51,6 +51,7 @@ class Kind(ABC):
     default_gates: ClassVar[dict[str, dict[str, float]]]
     tripwires: ClassVar[dict[str, dict[str, float]]]  # default gates that cannot be insufficient
     follows_prevalence: ClassVar[tuple[str, ...]] = ()  # metrics unfit to compare groups on
+    no_label: ClassVar[str] = ""  # the target of a case with no finding, if there can be one
     unused_keys: ClassVar[tuple[str, ...]] = ()  # keys of `data` that would have no effect
 
     def record(self) -> Json:

@@ -124,17 +124,14 @@ class Classification(LabelKind):
                     "with data.label_map."
                 )
             column = "score" if "score" in table else next(iter(columns.values()))
-            kind = cls.fit(
-                targets,
-                rules if column == "score" else replace(rules, positive=rules.positive or named[0]),
-            )
-            if kind.positive is None:
+            kind = cls.fit(targets, rules)
+            if column == "score" and kind.positive is None:
                 raise InputError(
                     f"{source}: `score` is the probability of one of {some(kind.classes)}, and "
                     "nothing says which. Set data.positive in params.yaml."
                 )
             if column != "score" and named[0] not in kind.classes:
-                columns_for(table, [kind.positive])
+                columns_for(table, kind.classes)
             own, about = (
                 probabilities_in(table, column),
                 kind.positive if column == "score" else named[0],

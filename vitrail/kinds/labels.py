@@ -76,7 +76,6 @@ class LabelKind(Kind):
         "non_inferiority": {"auroc": 0.02},
         "fairness": {"auroc": 0.10},
     }
-    no_label: ClassVar[str] = ""  # the decision that a blank stands for, if any
 
     classes: Sequence[str]
     # Outputs become logits as (output - pivot) / temperature + offset.

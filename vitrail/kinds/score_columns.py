@@ -29,7 +29,8 @@ def columns_for(table: pd.DataFrame, classes: Sequence[str]) -> list[str]:
         raise InputError(
             f"{table.attrs['source']}: expected a column of probabilities for each class in "
             f"`label`, found no {quoted(absent)} among {some(list(table), 12)}. Add or rename "
-            "them. With two classes, one column `score` will do."
+            "them. If a case can have several findings, set problem.kind to multilabel, and "
+            "data.negative to the label that means none."
         )
     return [found[column_key(name)] for name in classes]
 

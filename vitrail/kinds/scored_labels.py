@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from vitrail.stats import binary
-from vitrail.stats.scored import FOR_LOWER_BOUND, Flags, Floats, Tally
+from vitrail.stats.scored import FOR_LOWER_BOUND, Codes, Flags, Floats, Tally
 
 
 @dataclass(frozen=True)
@@ -21,16 +21,18 @@ class ScoredLabels:
     exclusive: bool = False  # the classes partition the cases: balanced accuracy is mean recall
 
     @property
-    def summed(self) -> tuple[str, ...]:
-        return ("brier",) if self.exclusive and len(self.classes) > 2 else ()
+    def summed(self) -> dict[str, float]:
+        """Probability that one class has too much, another lacks. A mean would dilute that."""
+        several = self.exclusive and len(self.classes) > 2
+        return {"brier": 1, "calibration_error": 0.5} if several else {}
 
     @property
     def _only_ranks(self) -> bool:
         return set(self.metrics) <= set(binary.RANKING)
 
-    def tally(self, class_: int, coarse: bool = False) -> Tally:
+    def tally(self, class_: int, cells: Codes | None = None) -> Tally:
         decided = None if self._only_ranks else self.decided[:, class_]
-        return binary.tally(self.truth[:, class_], self.scores[:, class_], decided, coarse)
+        return binary.tally(self.truth[:, class_], self.scores[:, class_], decided, cells)
 
     def measure(self, sums: Floats) -> dict[str, Floats]:
         values = binary.ranking(sums)

@@ -1,13 +1,16 @@
 """Where in a case's frames a model finds its answer, and whether that is true."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from timm.layers import Attention
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, interpolate
+from torch.utils.checkpoint import checkpoint
 
 from vitrail.models.backbone import has_patch_tokens
 from vitrail.models.device import computing
@@ -43,11 +46,13 @@ class Explainer:
     def explain(self, case: Sequence[Frames]) -> Explanation:
         frames = np.broadcast_arrays(*(frame for own in case for frame in own))  # grey and colour
         pixels = torch.from_numpy(np.stack(frames)).to(self.device).float()
-        outputs, rollout = self._attend(pixels)
-        which, about = self.kind.explained(outputs[0].cpu())
+        features, rollouts = zip(*map(self._attend, pixels.split(_FRAMES_A_PASS)), strict=True)
+        which, about = self.kind.explained(
+            outputs_of(self.network, torch.cat(features), [len(pixels)])[0]
+        )
         maps = {GRADIENTS: self._planes(self._gradients(pixels, which)).sum(dim=1)}
-        if rollout is not None:
-            maps[ROLLOUT] = rollout
+        if rollouts[0] is not None:
+            maps[ROLLOUT] = torch.cat(rollouts)
         coarse = {
             k: adaptive_avg_pool2d(m, self.cells).double().cpu().numpy() for k, m in maps.items()
         }
@@ -56,12 +61,22 @@ class Explainer:
     def _outputs(self, cases: Tensor) -> Tensor:
         """Of (cases, frames, ...)."""
         owners = torch.arange(len(cases), device=self.device).repeat_interleave(cases.shape[1])
+        parts = cases.flatten(0, 1).split(_FRAMES_A_PASS)
+        # A long bag's activations would fill the memory, so they are computed again when needed.
+        encode = (
+            partial(checkpoint, self._encode, use_reentrant=False)
+            if len(parts) > 1
+            else self._encode
+        )
+        return self.network.decide(torch.cat([encode(part) for part in parts]), owners, len(cases))
+
+    def _encode(self, frames: Tensor) -> Tensor:
         with computing(self.device, self.precision):
-            return self.network.forward(cases.flatten(0, 1), owners, len(cases))
+            return self.network.encode(frames)
 
     @torch.no_grad()
     def _attend(self, pixels: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The outputs and, of a plain ViT, the attention rollout (Abnar and Zuidema, 2020)."""
+        """The features and, of a plain ViT, the attention rollout (Abnar and Zuidema, 2020)."""
         encoder, flows = self.network.encoder, []
         layers = (
             [getattr(b, "attn", None) for b in encoder.blocks]
@@ -69,7 +84,7 @@ class Explainer:
             else [None]
         )
         if any(type(layer) is not Attention for layer in layers):
-            return self._outputs(pixels[None]), None
+            return self._encode(pixels), None
         own: list[Attention] = layers  # type: ignore[assignment]
         fused = [layer.fused_attn for layer in own]
         hooks = [
@@ -81,7 +96,7 @@ class Explainer:
         try:
             for layer in own:
                 layer.fused_attn = False  # type: ignore[misc]
-            outputs = self._outputs(pixels[None])
+            features = self._encode(pixels)
         finally:
             for layer, was, hook in zip(own, fused, hooks, strict=True):
                 layer.fused_attn = was  # type: ignore[misc]
@@ -91,7 +106,7 @@ class Explainer:
         with torch.autocast(self.device.type, enabled=False):
             for flow in reversed(flows):
                 source = (source + source @ flow) / 2  # half goes round the attention
-        return outputs, source[:, 0, prefix:].unflatten(1, encoder.patch_embed.grid_size)
+        return features, source[:, 0, prefix:].unflatten(1, encoder.patch_embed.grid_size)
 
     def _gradients(self, pixels: Tensor, which: int) -> Tensor:
         """Integrated gradients (Sundararajan et al., 2017) of the log odds, from flat frames."""
@@ -107,16 +122,19 @@ class Explainer:
     def deletion(self, explanation: Explanation, random: np.random.Generator) -> dict[str, Floats]:
         """By method, the class's probability as the cells that it ranks first are made flat."""
         maps = explanation.maps | {RANDOM: random.random(explanation.maps[GRADIENTS].shape)}
-        planes, versions = torch.from_numpy(explanation.planes).float(), []
-        for heat in maps.values():
-            ranks = (-heat).argsort(None, "stable").argsort().reshape(heat.shape) / heat.size
-            places = interpolate(torch.from_numpy(ranks)[:, None], self.size)
-            versions += [
-                torch.where(places < share, _flat(planes), planes) for share in DELETED[1:]
-            ]
-        cases = [self._planes(own).round().byte().numpy() for own in (planes, *versions)]
-        features = features_of(self.network, (f for own in cases for f in own), self.precision)
-        outputs = outputs_of(self.network, features, [len(own) for own in cases])
+        planes = torch.from_numpy(explanation.planes)
+        flat, count = _flat(planes.float()).round().byte(), len(self._planes(planes))
+
+        def frames() -> Iterator[Any]:
+            yield from self._planes(planes).numpy()
+            for heat in maps.values():
+                ranks = (-heat).argsort(None, "stable").argsort().reshape(heat.shape) / heat.size
+                places = interpolate(torch.from_numpy(ranks).float()[:, None], self.size)
+                for share in DELETED[1:]:
+                    yield from self._planes(torch.where(places < share, flat, planes)).numpy()
+
+        features = features_of(self.network, frames(), self.precision)
+        outputs = outputs_of(self.network, features, [count] * (len(features) // count))
         whole, *rest = self.kind.log_odds(outputs.double(), explanation.which).sigmoid().tolist()
         return {
             k: np.r_[whole, own]

@@ -14,7 +14,7 @@ _MOST_PLANES = 4
 
 def draw(explanation: "Explanation", suffix: str) -> bytes:
     """The image, then each map over it. Of many frames, a row each for those with most evidence."""
-    maps = {name: heat.clip(0) / max(heat.max(), 1e-30) for name, heat in explanation.maps.items()}
+    maps = {name: _stretched(heat.clip(0)) for name, heat in explanation.maps.items()}
     strongest = np.argsort(-next(iter(maps.values())).sum(axis=(1, 2)), kind="stable")
     rows = []
     for plane in np.sort(strongest[:_MOST_PLANES]):
@@ -30,6 +30,10 @@ def draw(explanation: "Explanation", suffix: str) -> bytes:
         }
         rows.append(np.hstack([_captioned(panel, name) for name, panel in panels.items()]))
     return cv2.imencode(suffix, np.vstack(rows))[1].tobytes()
+
+
+def _stretched(heat: Any) -> Any:
+    return (heat - heat.min()) / max(np.ptp(heat), 1e-30)
 
 
 def _enlarged(plane: Any) -> Any:

@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from vitrail.files import sha256_json
 from vitrail.kinds import KINDS
 from vitrail.kinds.base import Kind, TargetRules
 from vitrail.problem.documents import Section, choose, load_document
@@ -195,6 +196,13 @@ class Data(Section):
         return list(dict.fromkeys([*self.attributes, *self.acquisition]))
 
     @property
+    def reading(self) -> dict[str, Any]:
+        """The settings that can take a whole group or class out of an evaluation."""
+        columns = set(map(column_key, [self.label, *self.group_columns]))
+        exclude = {k: v for k, v in self.exclude.items() if column_key(k) in columns}
+        return self.model_dump(include={"missing", "positive", "label_map"}) | {"exclude": exclude}
+
+    @property
     def target_rules(self) -> TargetRules:
         return TargetRules(
             self.label_map, self.missing, self.positive, self.negative, self.separator
@@ -339,7 +347,9 @@ class Config(Section):
         return {"latency_ms": None, **kind.default_gates, **kind.tripwires, **stated} | {
             "tripwires": [name for name in kind.tripwires if name not in stated],
             "attributes": {name: self.data.bands.get(name) for name in self.data.attributes},
-            "external": list(self.evaluation.external),
+            # Digests, since the ledger holds no cell value and no path.
+            "reading": {k: sha256_json(v) for k, v in self.data.reading.items()},
+            "external": {k: sha256_json(v) for k, v in self.evaluation.external.items()},
             "stress_cases": self.evaluation.stress_cases,
         }
 

@@ -11,7 +11,8 @@ from vitrail.release.verdicts import Claim, Gate, NotJudged
 from vitrail.stats.bootstrap import MIN_CLASS_PATIENTS
 from vitrail.stats.estimates import UNKNOWN, Estimate, Role
 from vitrail.stats.evaluation import Evaluation
-from vitrail.text import counted, group_name, metric_name, some
+from vitrail.stats.scored import DECISIONS
+from vitrail.text import counted, group_name, interval, metric_name, quoted, some
 
 Item = Claim | Gate | NotJudged
 _FIRM = f"Over the classes with at least {MIN_CLASS_PATIENTS} test patients"
@@ -31,6 +32,12 @@ class Claims:
         yield from self._calibration()
         yield from self._stress()
         yield from self._latency()
+        asked = {metric for gate in LIMITED for metric in self.policy[gate]}
+        decisions = [e for e in self.evaluation.headline() if e.name in DECISIONS]
+        if asked and decisions and not asked & DECISIONS:
+            found = some([f"{metric_name(e.name)} {_figure(e)}" for e in decisions[:3]])
+            message = f"No gate is about the decisions ({found}). Add one to gates.floor."
+            yield NotJudged("decisions", message)
 
     def _check_measured(self) -> None:
         measured = [estimate.name for estimate in self.evaluation.headline()]
@@ -70,8 +77,8 @@ class Claims:
             if thin := _thin(overall):
                 yield NotJudged(
                     "floor",
-                    f"{some(thin, 10)}: fewer than {MIN_CLASS_PATIENTS} test patients each, too "
-                    f"few to judge their {metric_name(metric)}.",
+                    f"Under {MIN_CLASS_PATIENTS} test patients have, or lack, {quoted(thin, 10)}. "
+                    f"That is too few to judge the {metric_name(metric)} of such a class.",
                 )
                 yield Claim("floor", self._overall("firm level", metric), limit, _FIRM)
             for own in self.evaluation.select("external", metric):
@@ -108,8 +115,15 @@ class Claims:
             for pair in self.policy[gate].items()
         ]
         for gate, role, against, metric, limit in asked:
-            for own in filter(self._is_judged, self._groups(role, metric)):
-                yield Claim(gate, own, limit, f"In {group_name(own.group)}", against)
+            for own, alone in zip(
+                self._groups(role, metric), self._groups("firm level", metric), strict=True
+            ):
+                if not self._is_judged(own):
+                    continue
+                outside = own.value is None and alone.value is not None
+                yield Claim(
+                    gate, own, limit, f"In {group_name(own.group)}", against, rest_is_short=outside
+                )
         if not asked:
             return
         name, least = asked[0][0], self.policy["min_patients"]
@@ -125,6 +139,7 @@ class Claims:
                 message = (
                     f"{group_name(own.group)}: {counted(own.patients, 'test patient')}; {why}."
                 )
+                message += f" Its {metric_name(own.name)} is {_figure(own)}."
                 yield NotJudged(name, message, own.group)
         for column in dict.fromkeys(column for own in groups for column in own.group):
             if not any(self._is_judged(own) for own in groups if column in own.group):
@@ -178,6 +193,10 @@ class Claims:
             return NotJudged(name, "That takes the model itself, and a table has only its answers.")
         message = "It was not run. Raise evaluation.stress_cases in params.yaml."
         return Gate(name, "insufficient", message) if required else NotJudged(name, message)
+
+
+def _figure(estimate: Estimate) -> str:
+    return interval(estimate.value, estimate.low, estimate.high)
 
 
 def _thin(estimate: Estimate) -> list[str]:

@@ -27,14 +27,16 @@ class Ledger:
     models: dict[int, Json] = field(default_factory=dict)  # each `trained` entry
     judgements: dict[int, Json] = field(default_factory=dict)  # each latest `judged` entry
     promotions: list[Json] = field(default_factory=list)  # those in force, the champion's last
-    changes: list[Json] = field(default_factory=list)  # every promotion and rollback
+    changes: list[Json] = field(default_factory=list)  # every promotion, approval and rollback
     uses: set[tuple[str, int]] = field(default_factory=set)  # of a test set, by a version
     policies: list[Json] = field(default_factory=list)  # the last promotion's gates, and all since
     waivers: dict[str, Json] = field(default_factory=dict)  # standing ones, by group pseudonym
+    need_approval: set[int] = field(default_factory=set)
     rolled_back: set[int] = field(default_factory=set)
     candidate: int | None = None
     raised: dict[str, Json] = field(default_factory=dict)  # alerts not accepted since, by id
     accepted: dict[str, Json] = field(default_factory=dict)  # findings and alerts, by id
+    _earlier: list[list[Json]] = field(default_factory=list)  # `policies` before each promotion
 
     def apply(self, entry: Json) -> None:
         self.entries.append(entry)
@@ -44,26 +46,41 @@ class Ledger:
                 self.models.setdefault(version, entry)
                 self.candidate = version
             case "evaluated":
-                self.uses.add((entry["test_set"], version))
-                self.policies.append(entry["policy"])
+                self.uses |= {(used, version) for used in (entry["test_set"], *entry["external"])}
+                self._seen_under(entry["policy"], version)
             case "judged":
                 self.judgements[version] = entry
-                self.policies.append(entry["policy"])
+                self._seen_under(entry["policy"], version)
             case "promoted":
                 self.promotions.append(entry)
-                self.changes.append(entry)
-                self.policies = [self.judgements[version]["policy"]]
+                self._earlier.append([])
+                self._answered_for(entry)
+            case "approved":  # the champion again, on new evidence
+                self.promotions[-1] = self.promotions[-1] | entry
+                self._answered_for(entry)
             case "waived":
                 self.waivers[entry["group"]] = entry
-            case "rolled_back":
+            case "rolled_back":  # which also undoes what its approval allowed
                 self.changes.append(entry)
                 self.promotions.pop()
                 self.rolled_back.add(version)
+                self.policies = self._earlier.pop() + self.policies
+                self.waivers = {g: w for g, w in self.waivers.items() if w["version"] != version}
             case "alert":
                 self.raised[entry["id"]] = entry
             case "accepted":
                 self.accepted[entry["id"]] = entry
                 self.raised.pop(entry["id"], None)
+
+    def _seen_under(self, policy: Json, version: int) -> None:
+        self.policies.append(policy)
+        if policy["approval"] == "required":
+            self.need_approval.add(version)
+
+    def _answered_for(self, entry: Json) -> None:
+        self.changes.append(entry)
+        self._earlier[-1] += self.policies
+        self.policies = [self.judgements[entry["version"]]["policy"]]
 
     @property
     def champion(self) -> int | None:

@@ -30,8 +30,11 @@ def looser(new: Json, old: Json) -> Iterator[str]:
             yield f"`{column}` was removed from data.attributes"
         elif bands[fold(column)] != edges:
             yield f"data.bands.{column} changed"
-    for name in old["external"]:
-        if name not in new["external"]:
-            yield f"evaluation.external.{name} was removed"
+    for key, digest in old["reading"].items():
+        if new["reading"][key] != digest:
+            yield f"data.{key} changed"
+    for name, digest in old["external"].items():
+        if new["external"].get(name) != digest:
+            yield f"evaluation.external.{name} was removed or replaced"
     if new["stress"] and new["stress_cases"] < old["stress_cases"]:
         yield "evaluation.stress_cases was lowered"

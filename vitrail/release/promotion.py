@@ -22,7 +22,7 @@ def is_due(ledger: Ledger, version: int) -> bool:
     return (
         standing_for(ledger, judged) is not None
         and not loosenings(ledger, judged["policy"])
-        and judged["policy"]["approval"] == "automatic"
+        and version not in ledger.need_approval
         and version == ledger.candidate  # an older one can come back through `dvc checkout`
         and version != ledger.champion
         and version not in ledger.rolled_back
@@ -47,8 +47,6 @@ def approve(project: Project, version: int, policy: Json, by: str, reason: str) 
     """Promote a model that passed, or waive insufficient evidence. `policy` is today's gates."""
 
     def decide(ledger: Ledger) -> Json | None:
-        if version == ledger.champion:
-            return None
         judged = ledger.judgements.get(version)
         if judged is None:
             raise CheckFailed(f"Version {version} has not been judged. Run `vitrail gate`.")
@@ -59,7 +57,11 @@ def approve(project: Project, version: int, policy: Json, by: str, reason: str) 
                 f"Version {version} was judged under other gates than params.yaml has now. "
                 "Restore those gates, or run `vitrail run` and approve its candidate."
             )
-        return _promotion(project, ledger, version, by, reason)
+        if version != ledger.champion:
+            return _promotion(project, ledger, version, by, reason)
+        grounds = _grounds(ledger, version, by, reason)
+        is_new = grounds["waived"] and grounds["evidence"] != ledger.promotions[-1]["evidence"]
+        return grounds | {"event": "approved"} if is_new else None
 
     signature(by, reason)
     _change_champion(project, decide)
@@ -119,15 +121,17 @@ def _promotion(project: Project, ledger: Ledger, version: int, by: str, reason: 
     # All that could go wrong afterwards is tried first, so that an error promotes nothing.
     Bundle.load(project.bundle(identity), identity)
     tracker(project).require_model(ledger.models[version]["mlflow"], identity)
+    return _grounds(ledger, version, by, reason) | {
+        "event": "promoted",
+        "replaces": ledger.champion,
+    }
+
+
+def _grounds(ledger: Ledger, version: int, by: str, reason: str) -> Json:
+    judged = ledger.judgements[version]
     waived = [f"{own}, after results were seen" for own in loosenings(ledger, judged["policy"])]
     if open_ := sum(gate["verdict"] != "pass" for gate in judged["gates"]):
         waived.insert(0, f"insufficient evidence at {counted(open_, 'gate')}")
-    return {
-        "event": "promoted",
-        "version": version,
-        "replaces": ledger.champion,
-        "evidence": judged["evidence"],
-        "waived": waived,
-        "by": by,
-        "reason": reason,
-    }
+    return {"version": version, "evidence": judged["evidence"], "waived": waived} | signature(
+        by, reason
+    )

@@ -39,6 +39,7 @@ class Claim:
     where: str
     against: str = ""
     tripwire: bool = False  # it can fail, and need not pass
+    rest_is_short: bool = False  # it is outside the group that patients are lacking
 
 
 def decide(claim: Claim, comparisons: int, min_patients: int) -> Gate:
@@ -96,11 +97,12 @@ def _unmeasurable(claim: Claim, among: str) -> tuple[str, int | None]:
     opening = f"{claim.where}, {metric_name(estimate.name)} cannot be measured"
     if estimate.classes:
         return f"{opening}: some scores are not numbers.", None
-    more = least - max(estimate.left_out.values())
-    sides = ", here and in the other groups" * (estimate.role == "gap")
+    nearest = max(estimate.left_out, key=estimate.left_out.__getitem__)
+    more = least - estimate.left_out[nearest]
+    where = " in the other groups" if claim.rest_is_short else among
     return (
-        f"{opening}. That takes {counted(least, 'test patient')} with a class and {least} without "
-        f"it{sides}, so at least {more} more{among}{' or outside it' * bool(sides)}.",
+        f"{opening}. That takes {counted(least, 'test patient')}{where} with class `{nearest}` and "
+        f"{least} without it. Of one of the two, at least {more} more are needed.",
         more,
     )
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from vitrail.stats.levels import levels_of
 from vitrail.stats.scored import FOR_LOWER_BOUND, Codes, Flags, Floats, Tally
 
 BINS = 10  # of equal width, for calibration
 RANKING = ("auroc", "auprc")
-_COARSE_LEVELS = 128
 _CLEAR_MISFIT = 2.5  # standard errors
 # The sums: true and false negatives and positives; squared error; each bin's misfit; and the
 # negatives and the positives at each level of the score.
@@ -17,9 +17,9 @@ def bins_of(scores: Floats) -> Codes:
     return np.searchsorted(np.linspace(0, 1, BINS + 1)[1:-1], scores)
 
 
-def tally(truth: Flags, scores: Floats, decided: Flags | None, coarse: bool = False) -> Tally:
+def tally(truth: Flags, scores: Floats, decided: Flags | None, cells: Codes | None = None) -> Tally:
     """Without `decided`, it serves `ranking` only."""
-    levels, ones = _levels(truth, scores, coarse), np.ones(len(truth))
+    levels, ones = levels_of(truth, scores, cells), np.ones(len(truth))
     # A score that is no number must spoil every figure that it enters.
     terms = [(_LEVELS + 2 * levels + truth, np.where(np.isfinite(scores), ones, np.nan))]
     if decided is not None:
@@ -30,20 +30,6 @@ def tally(truth: Flags, scores: Floats, decided: Flags | None, coarse: bool = Fa
         ]
     places, amounts = map(np.stack, zip(*terms, strict=True))
     return Tally(places, amounts, _LEVELS + 2 * (int(levels.max(initial=0)) + 1))
-
-
-def _levels(truth: Flags, scores: Floats, coarse: bool) -> Codes:
-    """Ranks of the scores. Negatives with no positive between them share one, at no loss."""
-    distinct, ranks = np.unique(scores, return_inverse=True)
-    positives, negatives = (np.bincount(ranks, side, len(distinct)) for side in (truth, ~truth))
-    held = positives > 0
-    levels = np.concatenate([[0], np.cumsum(held[1:] | held[:-1])])
-    if coarse and levels[-1] >= _COARSE_LEVELS:
-        # Levels are kept fine where either class is dense, and where the two alternate.
-        turns = np.concatenate([[1], (held[1:] != held[:-1]) | (held & (negatives > 0))[1:]])
-        along = np.mean([np.cumsum(n) / max(n.sum(), 1) for n in (positives, negatives, turns)], 0)
-        levels = np.unique((along * (_COARSE_LEVELS - 1)).astype(int), return_inverse=True)[1]
-    return np.asarray(levels[ranks])
 
 
 def _running(values: Floats) -> Floats:

@@ -75,7 +75,7 @@ def resample(
     }
 
 
-def unseen_errors(replicates: Floats, support: Codes, paired: bool, random: Any) -> Floats:
+def unseen_errors(replicates: Floats, support: Floats, paired: bool, random: Any) -> Floats:
     """What to add to the mean over the classes of (classes, replicates) of a metric in [0, 1].
 
     Resampling cannot produce an error that was never seen, so 8 found of 8 would give the

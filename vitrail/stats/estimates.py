@@ -76,7 +76,7 @@ def estimate_all(
 class Engine:
     def __init__(self, scored: Scored, patients: Any, seed: int = 0) -> None:
         self.scored, self.patients, self.seed = scored, pd.factorize(patients)[0], seed
-        self.classes, self.random = np.array(scored.classes), np.random.default_rng([seed, 1])
+        self.classes = np.array(scored.classes)
 
     def overall(
         self, roles: Collection[Role], opponent: Scored | None = None
@@ -165,7 +165,8 @@ class Engine:
         support = own.support[name]
         support = np.minimum(support, other.support[name]) if other else support
         used = among & (support >= least_patients(role))
-        scale = used.sum() if name in self.scored.summed else 1
+        summed = role != "class" and self.scored.summed.get(name)
+        scale = summed * used.sum() if summed else 1
         value = low = high = draws = None
         if used.any():
             point = own.values[name][used].mean() - (
@@ -189,11 +190,12 @@ class Engine:
         self, name: str, used: Flags, own: Measured, other: Measured | None, paired: bool
     ) -> Floats:
         """Sorted. The lower half is for a lower bound, and the upper half for an upper one."""
+        random = np.random.default_rng([self.seed, 1])  # so that no estimate depends on another
 
         def parts(side: Measured) -> tuple[Floats, Floats]:
             high = side.replicates[name][used]
             low = side.replicates.get(name + FOR_LOWER_BOUND, side.replicates[name])[used]
-            unseen = unseen_errors(high, side.support[name][used], paired, self.random)
+            unseen = unseen_errors(high, side.weight[name][used], paired, random)
             return np.stack([low.mean(axis=0), high.mean(axis=0)]), unseen
 
         seen, unseen = parts(own)

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from vitrail.stats.bootstrap import resample
 from vitrail.stats.scored import FOR_LOWER_BOUND, Codes, Flags, Floats, Scored
+
+_UNEVENNESS = 1.25  # that of 1 to 4 images a patient, which resampling handles unaided
 
 
 @dataclass(frozen=True)
@@ -17,31 +20,38 @@ class Measured:
     cases: int
     values: dict[str, Floats]
     support: dict[str, Codes]  # the patients that limit each metric's precision
+    weight: dict[str, Floats]  # fewer than that, where a few patients have most of the cases
     replicates: dict[str, Floats]
 
 
-def _distinct(patients: Codes) -> int:
-    return int(np.count_nonzero(np.bincount(patients)))
+def _count(patients: Codes) -> tuple[int, float]:
+    """How many there are, and how many they count for (after Kish)."""
+    sizes = np.bincount(patients)
+    count = int(np.count_nonzero(sizes))
+    return count, min(count, _UNEVENNESS * len(patients) ** 2 / max(1, int(sizes @ sizes)))
 
 
 def measure_exactly(scored: Scored, patients: Codes, sets: Sequence[Codes]) -> list[Measured]:
     """Each of `sets` has places among the cases. There are no replicates."""
     values: list[list[dict[str, Floats]]] = [[] for _ in sets]
-    support: list[list[dict[str, int]]] = [[] for _ in sets]
+    support: list[list[dict[str, Any]]] = [[] for _ in sets]
     for class_ in range(len(scored.classes)):
         tally, rests_on = scored.tally(class_), scored.rests_on(class_)
         bases = {id(flags): flags for own in rests_on.values() for flags in own}
         for n, rows in enumerate(sets):
             who = patients[rows]
-            counts = {key: _distinct(who[flags[rows]]) for key, flags in bases.items()}
+            counts = {key: _count(who[flags[rows]]) for key, flags in bases.items()}
             values[n].append(scored.measure(tally.total(rows)))
-            support[n].append({m: min(counts[id(f)] for f in own) for m, own in rests_on.items()})
+            support[n].append(
+                {m: np.min([counts[id(f)] for f in own], 0) for m, own in rests_on.items()}
+            )
     return [
         Measured(
-            _distinct(patients[rows]),
+            _count(patients[rows])[0],
             len(rows),
             {name: np.array([by_class[name][0] for by_class in own]) for name in counts[0]},
-            {name: np.array([by_class[name] for by_class in counts]) for name in counts[0]},
+            {name: np.array([by_class[name][0] for by_class in counts], int) for name in counts[0]},
+            {name: np.array([by_class[name][1] for by_class in counts]) for name in counts[0]},
             {},
         )
         for rows, own, counts in zip(sets, values, support, strict=True)
@@ -61,7 +71,7 @@ def measure(
         return scored.measure(sums if unions is None else joining @ sums)
 
     by_class = [
-        resample(scored.tally(class_, coarse=True), of_sums, patients, cells, seed)
+        resample(scored.tally(class_, cells), of_sums, patients, cells, seed)
         for class_ in range(len(scored.classes))
     ]
 

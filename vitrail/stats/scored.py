@@ -1,7 +1,7 @@
 """What the engine needs of a model's per-case results, whatever the kind of problem."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,8 +12,9 @@ Flags = NDArray[np.bool_]
 Codes = NDArray[np.intp]
 
 LOWER_IS_BETTER = frozenset({"brier", "calibration_error"})
+DECISIONS = frozenset({"balanced_accuracy", "sensitivity", "specificity", "ppv", "npv"})
 # In these, one patient can count for nothing or for everything, however alike two models are.
-SHARES = frozenset({"balanced_accuracy", "sensitivity", "specificity", "ppv", "npv", "share"})
+SHARES = DECISIONS | {"share"}
 # After a metric's name: its replicates for the lower bound, where resampling would overstate it.
 FOR_LOWER_BOUND = ":low"
 
@@ -39,11 +40,11 @@ class Scored(Protocol):
     def classes(self) -> tuple[str, ...]: ...
 
     @property
-    def summed(self) -> tuple[str, ...]:
-        """Metrics that are the sum over the classes, and not the mean."""
+    def summed(self) -> Mapping[str, float]:
+        """Metrics that are this multiple of the sum over the classes, and not their mean."""
 
-    def tally(self, class_: int, coarse: bool = False) -> Tally:
-        """A `coarse` one has few sums, and need only vary as the exact one does."""
+    def tally(self, class_: int, cells: Codes | None = None) -> Tally:
+        """Given `cells`, it may be coarser, if it varies in each as the exact one does."""
 
     def measure(self, sums: Floats) -> dict[str, Floats]:
         """Each metric, in [0, 1] or NaN, from (size, ..., weightings). The first is the sample."""
@@ -59,9 +60,9 @@ class ScoredShares:
     classes: tuple[str, ...]
     values: NDArray[Any]
     among: Flags
-    summed: tuple[str, ...] = ()
+    summed: Mapping[str, float] = field(default_factory=dict)
 
-    def tally(self, class_: int, coarse: bool = False) -> Tally:
+    def tally(self, class_: int, cells: Codes | None = None) -> Tally:
         among = self.among[:, class_]
         amounts = np.stack([self.values[:, class_] * among, among]).astype(float)
         return Tally(np.broadcast_to([[0], [1]], amounts.shape), amounts, 2)

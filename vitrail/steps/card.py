@@ -72,13 +72,17 @@ def _render(project: Project, ledger: Ledger, version: int) -> None:
     key, gates = load_key(project), context["judgement"]["gates"]
     names = {group_pseudonym(key, g["group"]): group_name(g["group"]) for g in gates if g["group"]}
     about = ("version", "replaces", "restores")
-    promoted = any(entry["version"] == version for entry in ledger.changes)
+    evidence, details = sha256_json(context["judgement"]), context["details"]
+    answered = any(entry.get("evidence") == evidence for entry in ledger.changes)
     standing = {
         "champion": ledger.champion == version,
         "changes": [entry for entry in ledger.changes if version in map(entry.get, about)],
         "waivers": [w | {"name": names[g]} for g, w in ledger.waivers.items() if g in names],
-        "loosened": [] if promoted else loosenings(ledger, context["judgement"]["policy"]),
-        "test_uses": ledger.test_uses(context["details"]["test_set"]),
+        "loosened": [] if answered else loosenings(ledger, context["judgement"]["policy"]),
+        "test_uses": ledger.test_uses(details["test_set"]),
+        "external_uses": {
+            k: ledger.test_uses(v["digest"])["this_set"] for k, v in details["external"].items()
+        },
     }
     datasheet = load_config(project.params).datasheet.model_dump()
     write_report(card_path(project, version), "model", card_page(context, datasheet, standing))

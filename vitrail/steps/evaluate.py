@@ -40,7 +40,8 @@ def evaluate(project: Project) -> None:
     )
     predictor = Predictor(trained_bundle(project), candidate)
     test_set = sha256_json(sorted(zip(test.sources, test.target, strict=True)))
-    _record_use(project, candidate, test_set)
+    digests = read_record(project.external_pin, PIN_FORMAT)["sets"]
+    _record_use(project, candidate, {"test_set": test_set, "external": list(digests.values())})
     tested = Tested(predictor.bundle.kind, _score(predictor, store, test), test.target, test.unit)
     opponent = read_record(project.opponent_pin, PIN_FORMAT)["bundle"]
     rival, obstacle = (
@@ -60,7 +61,8 @@ def evaluate(project: Project) -> None:
     probe = Probe(predictor, tested, lambda place: list(store.images(test.sources[place])))
     estimates += probe.stress(config["stress_cases"])
     details["explanations"], pictures = probe.explanations(config["explained_cases"])
-    elsewhere, details["external"] = evaluate_elsewhere(project, config["external"], predictor)
+    elsewhere, counts = evaluate_elsewhere(project, config["external"], predictor)
+    details["external"] = {name: own | {"digest": digests[name]} for name, own in counts.items()}
     details |= tested.goals_met() | {"latency": probe.latency(), "test_set": test_set}
     details["about"] = _about(predictor.bundle, cases)
 
@@ -80,13 +82,13 @@ def evaluate(project: Project) -> None:
     )
 
 
-def _record_use(project: Project, candidate: str, test_set: str) -> None:
+def _record_use(project: Project, candidate: str, used: Json) -> None:
     """Before any result exists, with the gates as they stand."""
     policy = step_config(project, "gate")["policy"]
 
     def decide(ledger: Ledger) -> Json:
         version = version_of(ledger, candidate)
-        return {"event": "evaluated", "version": version, "test_set": test_set, "policy": policy}
+        return {"event": "evaluated", "version": version, "policy": policy, **used}
 
     append(project, decide)
 

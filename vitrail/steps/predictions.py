@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from vitrail.data.predictions import paired, read_predictions
+from vitrail.data.predictions import Predictions, paired, read_predictions
 from vitrail.errors import InputError
 from vitrail.files import Json, require_folder, sha256_file
 from vitrail.kinds import KINDS
@@ -50,11 +50,22 @@ def review_table(
     details = tested.goals_within_reach(Goals(**config.problem.goals))
     attributes, others = own.groups[data.attributes], own.groups.drop(columns=data.attributes)
     estimates, more = tested.assess(attributes, others, rival)
-    details |= more | {"unlabelled": own.unlabelled}
+    details |= more | {"unlabelled": own.unlabelled, "reading": _reading(own, tested, threshold)}
     digest, opponent = sha256_file(path), sha256_file(champion) if champion else None
     return TableReview(
         config, Evaluation(digest, opponent, None, digest, False, estimates, details, False)
     )
+
+
+def _reading(table: Predictions, tested: Tested, threshold: float | None) -> str:
+    """What the figures take for granted."""
+    classes = tested.scored.classes
+    about = f"The positive class is `{classes[0]}`. " * (len(classes) == 1)
+    if threshold is None and table.has_decisions:
+        return f"{about}Decisions are those in the column `prediction`."
+    if len(classes) > 1 and not table.kind.no_label:
+        return "Each case is decided as its likeliest class."
+    return f"{about}A score counts as positive from {0.5 if threshold is None else threshold:g}."
 
 
 def card_path(project: Project, asked: Path | None) -> Path | None:
