@@ -53,7 +53,7 @@ def test_every_kind_goes_through_the_roadmap(project, prefect_home, tmp_path, ki
     names.sample(frac=1, random_state=0).to_csv(tmp_path / "test.csv", index=False)
     assert vitrail(project, "predict", tmp_path / "test.csv", "--out", tmp_path / "p.csv").code == 0
     predicted = pd.read_csv(tmp_path / "p.csv")
-    assert list(predicted) == ["input", "prediction", *columns]
+    assert list(predicted) == ["input", "prediction", *columns, "possible", "abstain"]
     predicted = predicted.set_index(predicted.input.str.rpartition("/")[2]).loc[names]
     assert evaluated[columns[0]].std() > 1e-4
     assert predicted[columns].to_numpy() == pytest.approx(evaluated[columns].to_numpy(), abs=1e-6)
@@ -243,6 +243,7 @@ def test_the_summary_has_verdict_reason_metrics_and_report(released):
     assert result.code == 3
     assert "Synthetic data" in result.text
     assert re.search(
-        r"Verdict: fail.*\n  fail, floor: Overall AUROC is 0\.\d+ \(0\.\d+ to", result.text
+        r"Verdict: fail.*\n  fail, floor: Overall, AUROC is 0\.\d+ \(95% interval 0\.\d+ to",
+        result.text,
     )
     assert f"Report: {released}/artifacts/reports/model-card-1.html" in result.text

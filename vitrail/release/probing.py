@@ -2,7 +2,7 @@
 
 import base64
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import cycle
 
@@ -31,10 +31,10 @@ _FEWEST_TIMED, _MOST_TIMED, _TIMING_SECONDS = 7, 25, 1
 class Probe:
     predictor: Predictor
     tested: Tested
-    images: Callable[[int], list[Image]]  # of the case at a place
+    images: list[list[Image]]  # of each case
 
     def _frames(self, place: int) -> list[Frames]:
-        return [self.predictor.preprocessing.frames(image) for image in self.images(place)]
+        return [self.predictor.preprocessing.frames(image) for image in self.images[place]]
 
     def _shuffled(self) -> pd.DataFrame:
         """Each case's patient and decision, by place."""
@@ -93,7 +93,7 @@ class Probe:
         """Milliseconds from one case's decoded images to its result."""
         times: list[float] = []
         for place in cycle(self._shuffled().index):
-            images, started = self.images(place), time.perf_counter()
+            images, started = self.images[place], time.perf_counter()
             self.predictor.score([images])
             times.append(1000 * (time.perf_counter() - started))
             enough = len(times) >= _FEWEST_TIMED and sum(times) > 1000 * _TIMING_SECONDS

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from vitrail.data.bags import one_row_each
+from vitrail.data.image import Image
 from vitrail.data.split import SIDES
-from vitrail.data.store import Store, group_column
+from vitrail.data.store import group_column
 from vitrail.files import Json, read_record, sha256_json, write_bytes, write_record
 from vitrail.models.bundle import Bundle, identity_of
 from vitrail.monitoring.drift import MEASURES, features, save_reference
@@ -42,10 +43,12 @@ def evaluate(project: Project) -> None:
     test_set = sha256_json(sorted(zip(test.sources, test.target, strict=True)))
     digests = read_record(project.external_pin, PIN_FORMAT)["sets"]
     _record_use(project, candidate, {"test_set": test_set, "external": list(digests.values())})
-    tested = Tested(predictor.bundle.kind, _score(predictor, store, test), test.target, test.unit)
+    mapped = store.images(test.sources.explode())
+    images = [list(islice(mapped, len(sources))) for sources in test.sources]
+    tested = Tested(predictor.bundle.kind, _score(predictor, images), test.target, test.unit)
     opponent = read_record(project.opponent_pin, PIN_FORMAT)["bundle"]
     rival, obstacle = (
-        _rival(project, opponent, predictor.bundle, store, test) if opponent else (None, None)
+        _rival(project, opponent, predictor.bundle, images, test) if opponent else (None, None)
     )
 
     groups = pd.DataFrame(
@@ -58,7 +61,7 @@ def evaluate(project: Project) -> None:
         attributes, pd.concat([acquisition, _thirds(measures)], axis=1), rival
     )
 
-    probe = Probe(predictor, tested, lambda place: list(store.images(test.sources[place])))
+    probe = Probe(predictor, tested, images)
     estimates += probe.stress(config["stress_cases"])
     details["explanations"], pictures = probe.explanations(config["explained_cases"])
     elsewhere, counts = evaluate_elsewhere(project, config["external"], predictor)
@@ -93,14 +96,16 @@ def _record_use(project: Project, candidate: str, used: Json) -> None:
     append(project, decide)
 
 
-def _score(predictor: "Predictor", store: Store, test: pd.DataFrame) -> pd.DataFrame:
-    images = store.images(test.sources.explode())
-    cases = (list(islice(images, len(sources))) for sources in test.sources)
-    return predictor.score(progress("scoring", len(test), cases))
+def _score(predictor: "Predictor", images: list[list[Image]]) -> pd.DataFrame:
+    return predictor.score(progress("scoring", len(images), images))
 
 
 def _rival(
-    project: Project, identity: str, candidate: Bundle, store: Store, test: pd.DataFrame
+    project: Project,
+    identity: str,
+    candidate: Bundle,
+    images: list[list[Image]],
+    test: pd.DataFrame,
 ) -> tuple[Scored | None, str | None]:
     """The opponent's results, or why there are none."""
     from vitrail.models.predictor import Predictor
@@ -118,7 +123,7 @@ def _rival(
         opponent.preprocessing[k] != candidate.preprocessing[k] for k in ("stacks", "bag_column")
     ):
         return None, "it takes another sort of case (single images, volumes, or data.bag)"
-    return candidate.kind.scored(_score(predictor, store, test), test.target), None
+    return candidate.kind.scored(_score(predictor, images), test.target), None
 
 
 def _thirds(measures: pd.DataFrame) -> pd.DataFrame:
