@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from vitrail.errors import InputError
 from vitrail.kinds.base import Goals, TargetRules
 from vitrail.kinds.labels import LabelKind, checked_classes, label_names
-from vitrail.kinds.score_columns import class_columns, columns_for, probabilities_in
+from vitrail.kinds.score_columns import class_columns, class_scores, classes_named, probabilities_in
 from vitrail.kinds.scored_labels import ScoredLabels
 from vitrail.stats.scored import Flags, Floats
 from vitrail.text import column_key, did_you_mean, fold, some
@@ -101,47 +101,52 @@ class Classification(LabelKind):
     def read_results(
         cls, table: pd.DataFrame, targets: pd.Series, rules: TargetRules, threshold: float | None
     ) -> tuple[Self, pd.DataFrame]:
-        source, columns = table.attrs["source"], class_columns(table)
-        found = {column_key(name): name for name in targets.unique()}
-        named = [found.get(column_key(name), name) for name in columns]
-        if len(columns) > 1:
-            kind = cls.fit(pd.Series([*found.values(), *named]), rules)
-            scores = np.column_stack(
-                [probabilities_in(table, c) for c in columns_for(table, kind.classes)]
-            )
-            if (wrong := np.abs(scores.sum(axis=1) - 1) > 0.02 + 0.005 * len(columns)).any():
-                raise InputError(
-                    f"{source}: row {table.index[wrong.argmax()]}: expected probabilities that add "
-                    f"up to 1, found {scores[wrong.argmax()].sum():.3g}. Add the missing class "
-                    "or, if a case can have several, set problem.kind to multilabel."
-                )
-        else:
-            if len(found) != 2 or not ("score" in table or columns):
-                raise InputError(
-                    f"{source}: expected two classes in `label` and a column `score`, or a column "
-                    f"`p_<class>` for each class. Found the classes {some(sorted(found.values()))} "
-                    f"and the columns {some(list(table), 12)}. Add the columns, or merge classes "
-                    "with data.label_map."
-                )
-            column = "score" if "score" in table else next(iter(columns.values()))
-            kind = cls.fit(targets, rules)
-            if column == "score" and kind.positive is None:
-                raise InputError(
-                    f"{source}: `score` is the probability of one of {some(kind.classes)}, and "
-                    "nothing says which. Set data.positive in params.yaml."
-                )
-            if column != "score" and named[0] not in kind.classes:
-                columns_for(table, kind.classes)
-            own, about = (
-                probabilities_in(table, column),
-                kind.positive if column == "score" else named[0],
-            )
-            scores = np.column_stack([own if name == about else 1 - own for name in kind.classes])
+        several = len(class_columns(table)) > 1
+        kind, scores = (cls._from_columns if several else cls._from_score)(table, targets, rules)
         if threshold is not None and kind.positive is None:
             raise InputError("--threshold: expected two classes and data.positive. Leave it out.")
         decided = kind.stated_decisions(table, rules) if threshold is None else None
         cutoffs = {kind.positive: 0.5 if threshold is None else threshold} if kind.positive else {}
         return kind, replace(kind, cutoffs=cutoffs).table_of(scores, decided)
+
+    @classmethod
+    def _from_columns(
+        cls, table: pd.DataFrame, targets: pd.Series, rules: TargetRules
+    ) -> tuple[Self, Floats]:
+        kind = cls.fit(pd.Series(list(classes_named(table, targets.unique()))), rules)
+        scores = class_scores(table, kind.classes)
+        if (wrong := np.abs(scores.sum(axis=1) - 1) > 0.02 + 0.005 * len(kind.classes)).any():
+            raise InputError(
+                f"{table.attrs['source']}: row {table.index[wrong.argmax()]}: expected "
+                "probabilities "
+                f"that add up to 1, found {scores[wrong.argmax()].sum():.3g}. Add the missing "
+                "class or, if a case can have several, set problem.kind to multilabel."
+            )
+        return kind, scores
+
+    @classmethod
+    def _from_score(
+        cls, table: pd.DataFrame, targets: pd.Series, rules: TargetRules
+    ) -> tuple[Self, Floats]:
+        """`score` is about the positive class, and a lone `p_<class>` about its own."""
+        found, source = sorted(targets.unique()), table.attrs["source"]
+        by_key = {column_key(name): name for name in found}
+        lone = [(by_key.get(column_key(k)), own) for k, own in class_columns(table).items()]
+        if len(found) != 2 or not ("score" in table or (lone and lone[0][0])):
+            raise InputError(
+                f"{source}: expected two classes in `label` and a column `score`, or a column "
+                f"`p_<class>` for each class. Found the classes {some(found)} and the columns "
+                f"{some(list(table), 12)}. Add the columns, or merge classes with data.label_map."
+            )
+        kind = cls.fit(targets, rules)
+        about, column = (kind.positive, "score") if "score" in table else lone[0]
+        if about is None:
+            raise InputError(
+                f"{source}: `score` is the probability of one of {some(found)}, and nothing says "
+                "which. Set data.positive in params.yaml."
+            )
+        own = probabilities_in(table, column)
+        return kind, np.column_stack([own if name == about else 1 - own for name in kind.classes])
 
     def expected_variance(self, metric: str, level: float, support: pd.DataFrame) -> float:
         if len(self.classes) == 2:  # one is the other's mirror, so averaging gains nothing

@@ -20,7 +20,7 @@ from vitrail.files import Json, write_csv
 from vitrail.kinds import label_details
 from vitrail.kinds.base import Goals, Kind, TargetRules
 from vitrail.kinds.scored_labels import ScoredLabels
-from vitrail.stats.conformal import lowest_kept, patients_needed, with_slack
+from vitrail.stats.conformal import class_floors, operating_point, patients_needed
 from vitrail.stats.power import auroc_variance, prior_variance, share_variance
 from vitrail.stats.scored import Codes, Flags, Floats
 from vitrail.text import BLANKS, did_you_mean, fold, some, usual_spellings
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 MAX_CLASSES = 500
-_MOST_RESCALING = 3  # of the logarithm of the temperature
 
 
 def label_names(found: Sequence[str], rules: TargetRules) -> dict[str, str]:
@@ -67,7 +66,6 @@ class LabelKind(Kind):
     )
     follows_prevalence = ("auprc", "ppv", "npv", "brier")
     tripwires: ClassVar[dict[str, dict[str, float]]] = {
-        "group_floor": {"auroc": 0.6},
         "calibration": {"calibration_error": 0.1},
         "stress": {"auroc": 0.1},
     }
@@ -137,40 +135,12 @@ class LabelKind(Kind):
         return like.new_tensor(self.pivots or 0)
 
     def calibrate(self, outputs: Tensor, targets: pd.Series, balanced: bool) -> Self:
-        import torch
+        from vitrail.kinds.calibration import fit_calibration
 
-        outputs = outputs.double()
-        truth = outputs.new_tensor(self.encode(targets))
-        # Softened as in Platt scaling: a flawless validation set must not yield certainty.
-        doubt = 2 / (len(truth) + 2)
-        softened = truth * (1 - doubt) + doubt * (truth.sum(dim=0) + 0.5) / (len(truth) + 1)
-        evidence, start = outputs - self.baseline(outputs), self.offsets or 0
-        usual = self.probabilities(
-            outputs.new_zeros(1, len(self.classes)) + outputs.new_tensor(start)
-        )
-        # A briefly trained model may rank well with outputs that hardly vary.
-        spread = evidence.std(dim=0, correction=0).max().clamp(1e-6, 1).item()
-        unknowns = outputs.new_zeros(1 + len(self.classes), requires_grad=True)
-        search = torch.optim.LBFGS([unknowns], max_iter=100, line_search_fn="strong_wolfe")
-
-        def fitted() -> tuple[Tensor, Tensor]:
-            temperature = spread * (_MOST_RESCALING * unknowns[0].tanh()).exp()
-            centred = outputs.new_tensor(start) - evidence.mean(dim=0) / temperature
-            return temperature, centred + unknowns[1:]
-
-        def misfit() -> Tensor:
-            search.zero_grad()
-            temperature, offsets = fitted()
-            logits = evidence / temperature + offsets
-            # A class with few held-out cases keeps near the rate that it has in training.
-            astray = (self.probabilities(logits).mean(dim=0) / usual + 1e-12).log()
-            loss = self.loss(logits, softened).mean() + astray.square().sum() / len(truth)
-            loss.backward()
-            return loss
-
-        search.step(misfit)
-        temperature, offsets = fitted()
-        kind = replace(self, temperature=temperature.item(), offsets=offsets.tolist())
+        outputs, new = outputs.double(), outputs.double().new_tensor
+        evidence, truth = outputs - self.baseline(outputs), new(self.encode(targets))
+        temperature, offsets = fit_calibration(self, evidence, truth, new(self.offsets or 0))
+        kind = replace(self, temperature=temperature, offsets=offsets)
         # For calibrated scores, a class's own rate is the threshold of best balanced accuracy.
         rates = kind.calibrated(outputs).mean(axis=0).clip(1e-6, 1 - 1e-6)
         return replace(kind, thresholds=rates.tolist() if balanced else ())
@@ -203,49 +173,20 @@ class LabelKind(Kind):
             ((metric, share),), n = goals.target.items(), list(self.classes).index(name)
             sign = 1 if metric == "sensitivity" else -1
             among = truth[:, n] if sign > 0 else ~truth[:, n]
-            if (count := len(np.unique(patients[among]))) < patients_needed(share):
+            if (count := len(np.unique(patients[among]))) < (needed := patients_needed(share)):
+                lack = f"{needed} held-out patients {'with' if sign > 0 else 'without'} {name}"
                 log.warning(
-                    "  A %s of %g for %s takes %s held-out patients %s it, and there are %s. "
-                    "Expect less.",
-                    *(
-                        metric,
-                        share,
-                        name,
-                        patients_needed(share),
-                        "with" if sign > 0 else "without",
-                        count,
-                    ),
+                    "  That %s takes %s, and there are %s. Expect less.", metric, lack, count
                 )
             if count:
-                own, others = sign * scores[among, n], sign * scores[~among, n]
-                kept = sign * with_slack(lowest_kept(own, patients[among], share), own, others)
+                kept = sign * operating_point(sign * scores[:, n], among, patients, share)
                 cutoffs[name] = kept if sign > 0 else float(np.nextafter(kept, 2))
-        floors = self._floors(truth, scores, patients, goals.coverage)
+        floors = class_floors(truth, scores, patients, goals.coverage)
         return replace(self, cutoffs=cutoffs, floors=floors, goals=asdict(goals))
-
-    @staticmethod
-    def _floors(truth: Flags, scores: Floats, patients: Codes, coverage: float) -> list[float]:
-        """Each class has its own, so that a common class cannot hide the misses of another.
-
-        Classes with too few patients share one, in multiples of each one's mean score.
-        """
-        usual, needed = scores.mean(axis=0).clip(1e-9), patients_needed(coverage)
-
-        def floor(classes: Any) -> float | None:
-            cases, which = np.nonzero(truth & classes)
-            if len(np.unique(patients[cases])) < needed:
-                return None
-            return lowest_kept(scores[cases, which] / usual[which], patients[cases], coverage)
-
-        own = [floor(only) for only in np.eye(len(usual), dtype=bool)]
-        shared = floor(np.array([value is None for value in own])) or floor(True) or 0
-        return list((usual * [shared if value is None else value for value in own]).tolist())
 
     def possible(self, probabilities: Floats, decided: Flags) -> Flags:
         """The conformal prediction set, which always holds the decision."""
-        return np.asarray(
-            decided | (probabilities >= np.asarray(self.floors or np.inf) * (1 - 1e-12))
-        )
+        return np.asarray(decided | (probabilities >= np.asarray(self.floors)))
 
     def in_doubt(self, probabilities: Floats, decided: Flags) -> Flags:
         return np.asarray(self.possible(probabilities, decided) != decided)
@@ -275,9 +216,8 @@ class LabelKind(Kind):
         packed = np.packbits(np.ascontiguousarray(chosen), axis=1)
         rows = packed.view(f"V{packed.shape[1]}").ravel()
         _, first, codes = np.unique(rows, return_index=True, return_inverse=True)
-        return np.array([join(list(compress(self.classes, row))) for row in chosen[first]], object)[
-            codes
-        ]
+        texts = [join(list(compress(self.classes, row))) for row in chosen[first]]
+        return np.array(texts, object)[codes]
 
     def stated_decisions(self, table: pd.DataFrame, rules: TargetRules) -> Flags | None:
         """Those in a table's column `prediction`, if it has one."""

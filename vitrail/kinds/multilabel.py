@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from vitrail.errors import InputError
 from vitrail.kinds.base import Goals, TargetRules
 from vitrail.kinds.labels import LabelKind, checked_classes, label_names
-from vitrail.kinds.score_columns import class_columns, columns_for, probabilities_in
+from vitrail.kinds.score_columns import class_scores, classes_named
 from vitrail.kinds.scored_labels import ScoredLabels
 from vitrail.stats.conformal import lowest_kept
 from vitrail.stats.scored import Codes, Flags, Floats
-from vitrail.text import column_key, fold
+from vitrail.text import fold
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -106,12 +106,9 @@ class Multilabel(LabelKind):
     def read_results(
         cls, table: pd.DataFrame, targets: pd.Series, rules: TargetRules, threshold: float | None
     ) -> tuple[Self, pd.DataFrame]:
-        found = {column_key(name): name for own in targets.unique() for name in json.loads(own)}
-        named = {found.get(column_key(name), name) for name in class_columns(table)}
-        kind = cls(checked_classes({*found.values(), *named}, least=1))
-        scores = np.column_stack(
-            [probabilities_in(table, c) for c in columns_for(table, kind.classes)]
-        )
+        found = {name for own in targets.unique() for name in json.loads(own)}
+        kind = cls(checked_classes(classes_named(table, found), least=1))
+        scores = class_scores(table, kind.classes)
         decided = kind.stated_decisions(table, rules) if threshold is None else None
         cutoffs = {} if threshold is None else dict.fromkeys(kind.classes, threshold)
         return kind, replace(kind, cutoffs=cutoffs).table_of(scores, decided)

@@ -1,6 +1,6 @@
 """The probabilities in a table of predictions, as people save them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,13 @@ def class_columns(table: pd.DataFrame) -> dict[str, str]:
     return {tidy(name.strip()[2:]): name for name in columns}
 
 
-def columns_for(table: pd.DataFrame, classes: Sequence[str]) -> list[str]:
+def classes_named(table: pd.DataFrame, labels: Collection[str]) -> set[str]:
+    """The labels, and any class that only a column names."""
+    found = {column_key(name): name for name in labels}
+    return {*labels, *(found.get(column_key(name), name) for name in class_columns(table))}
+
+
+def class_scores(table: pd.DataFrame, classes: Sequence[str]) -> Floats:
     found = {column_key(name): column for name, column in class_columns(table).items()}
     if absent := [f"p_{name}" for name in classes if column_key(name) not in found]:
         raise InputError(
@@ -32,7 +38,7 @@ def columns_for(table: pd.DataFrame, classes: Sequence[str]) -> list[str]:
             "them. If a case can have several findings, set problem.kind to multilabel, and "
             "data.negative to the label that means none."
         )
-    return [found[column_key(name)] for name in classes]
+    return np.column_stack([probabilities_in(table, found[column_key(name)]) for name in classes])
 
 
 def probabilities_in(table: pd.DataFrame, column: str) -> Floats:

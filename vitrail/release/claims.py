@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import filterfalse
 
 from vitrail.data.groups import reading_order
 from vitrail.errors import InputError
@@ -32,6 +33,9 @@ class Claims:
         yield from self._calibration()
         yield from self._stress()
         yield from self._latency()
+        yield from self._decisions()
+
+    def _decisions(self) -> Iterator[Item]:
         asked = {metric for gate in LIMITED for metric in self.policy[gate]}
         decisions = [e for e in self.evaluation.headline() if e.name in DECISIONS]
         if asked and decisions and not asked & DECISIONS:
@@ -94,9 +98,8 @@ class Claims:
                 message = f"The champion cannot be scored on this test set: {why}."
                 yield Gate(name, "insufficient", message, metric)
             else:
-                yield Claim(
-                    name, change := self._overall("change", metric), margin, "Overall", _CHAMPION
-                )
+                change = self._overall("change", metric)
+                yield Claim(name, change, margin, "Overall", _CHAMPION)
                 if _thin(change):
                     yield Claim(
                         name, self._overall("firm change", metric), margin, _FIRM, _CHAMPION
@@ -106,46 +109,35 @@ class Claims:
                     yield Claim("group_regression", own, margin, where, _CHAMPION, tripwire=True)
 
     def _fairness(self) -> Iterator[Item]:
-        asked: list[tuple[str, Role, str, str, float]] = [
-            (gate, role, against, *pair)  # type: ignore[misc]
-            for gate, role, against in (
-                ("fairness", "gap", "in the other groups"),
-                ("group_floor", "firm level", ""),
-            )
-            for pair in self.policy[gate].items()
-        ]
-        for gate, role, against, metric, limit in asked:
-            for own, alone in zip(
-                self._groups(role, metric), self._groups("firm level", metric), strict=True
-            ):
-                if not self._is_judged(own):
-                    continue
-                outside = own.value is None and alone.value is not None
-                yield Claim(
-                    gate, own, limit, f"In {group_name(own.group)}", against, rest_is_short=outside
-                )
-        if not asked:
-            return
-        name, least = asked[0][0], self.policy["min_patients"]
-        if not (groups := self._groups("level", asked[0][3])):
+        for metric, limit in self.policy["fairness"].items():
+            gaps, levels = self._groups("gap", metric), self._groups("firm level", metric)
+            for gap, level in zip(gaps, levels, strict=True):
+                if self._is_judged(gap):
+                    where, against = f"In {group_name(gap.group)}", "in the other groups"
+                    outside = gap.value is None and level.value is not None
+                    yield Claim("fairness", gap, limit, where, against, rest_is_short=outside)
+        for metric, limit in self.policy["group_floor"].items():
+            for level in filter(self._is_judged, self._groups("firm level", metric)):
+                yield Claim("group_floor", level, limit, f"In {group_name(level.group)}")
+        if name := next(filter(self.policy.get, ("fairness", "group_floor")), None):
+            yield from self._small_groups(name, next(iter(self.policy[name])))
+
+    def _small_groups(self, name: str, metric: str) -> Iterator[Item]:
+        least, groups = self.policy["min_patients"], self._groups("level", metric)
+        if not groups:
             yield NotJudged(name, "data.attributes names no groups, so none was compared.")
-        for own in groups:
-            if not self._is_judged(own):
-                why = (
-                    "the value is not known"
-                    if UNKNOWN in own.group.values()
-                    else f"{least} are needed"
-                )
-                message = (
-                    f"{group_name(own.group)}: {counted(own.patients, 'test patient')}; {why}."
-                )
-                message += f" Its {metric_name(own.name)} is {_figure(own)}."
-                yield NotJudged(name, message, own.group)
+        for own in filterfalse(self._is_judged, groups):
+            unknown = UNKNOWN in own.group.values()
+            message = (
+                f"{group_name(own.group)}: {counted(own.patients, 'test patient')}; "
+                f"{'the value is not known' if unknown else f'{least} are needed'}. "
+                f"Its {metric_name(metric)} is {_figure(own)}."
+            )
+            yield NotJudged(name, message, own.group)
         for column in dict.fromkeys(column for own in groups for column in own.group):
             if not any(self._is_judged(own) for own in groups if column in own.group):
-                yield Gate(
-                    name, "insufficient", f"No group of `{column}` has {least} test patients."
-                )
+                message = f"No group of `{column}` has {least} test patients."
+                yield Gate(name, "insufficient", message)
 
     def _calibration(self) -> Iterator[Item]:
         tripwire = "calibration" in self.policy["tripwires"]

@@ -121,10 +121,8 @@ def _promotion(project: Project, ledger: Ledger, version: int, by: str, reason: 
     # All that could go wrong afterwards is tried first, so that an error promotes nothing.
     Bundle.load(project.bundle(identity), identity)
     tracker(project).require_model(ledger.models[version]["mlflow"], identity)
-    return _grounds(ledger, version, by, reason) | {
-        "event": "promoted",
-        "replaces": ledger.champion,
-    }
+    entry = {"event": "promoted", "replaces": ledger.champion}
+    return entry | _grounds(ledger, version, by, reason)
 
 
 def _grounds(ledger: Ledger, version: int, by: str, reason: str) -> Json:
@@ -132,6 +130,5 @@ def _grounds(ledger: Ledger, version: int, by: str, reason: str) -> Json:
     waived = [f"{own}, after results were seen" for own in loosenings(ledger, judged["policy"])]
     if open_ := sum(gate["verdict"] != "pass" for gate in judged["gates"]):
         waived.insert(0, f"insufficient evidence at {counted(open_, 'gate')}")
-    return {"version": version, "evidence": judged["evidence"], "waived": waived} | signature(
-        by, reason
-    )
+    grounds = {"version": version, "evidence": judged["evidence"], "waived": waived}
+    return grounds | signature(by, reason)

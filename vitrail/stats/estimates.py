@@ -169,12 +169,8 @@ class Engine:
         scale = summed * used.sum() if summed else 1
         value = low = high = draws = None
         if used.any():
-            point = own.values[name][used].mean() - (
-                other.values[name][used].mean() if other else 0
-            )
-            found = scale * self._draws(
-                name, used, own, other, paired=bool(other) and role != "gap"
-            )
+            point = (own.values[name] - (other.values[name] if other else 0))[used].mean()
+            found = scale * self._draws(name, used, own, other, bool(other) and role != "gap")
             if np.isfinite(point) and np.isfinite(found).all():
                 value, draws = float(scale * point), found.astype(np.float32)
                 low, high = bounds(value, draws)
