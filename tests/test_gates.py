@@ -275,3 +275,11 @@ def test_changing_who_is_judged_counts_as_loosening(change):
     before = {"evaluation": {"external": {"north": "x.csv"}}}
     assert len(list(looser(policy_of(**before | change), policy_of(**before)))) == 1
     assert "other" not in str(policy_of(**change))
+
+
+def test_failing_is_corrected_for_the_number_of_comparisons():
+    policy, weak = OFF | {"group_floor": {"auroc": 0.8}}, {"a": (400, 0.74)}
+    assert judge(evaluation(weak), policy)["verdict"] == "fail"
+    among_many = judge(evaluation(weak | {f"b{n}": (40, 0.9) for n in range(30)}), policy)
+    assert among_many["verdict"] == "insufficient"
+    assert "among 31 comparisons it may be chance" in among_many["gates"][0]["message"]

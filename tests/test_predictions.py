@@ -205,9 +205,7 @@ def test_a_models_own_predictions_give_its_own_figures(released):
     own, cases = overall(vitrail(released, "evaluate")), cases_of(released)
     vitrail(released, "predict", "export/manifest.csv", "--out", "p.csv")
     test = cases[cases.side == "test"].assign(input=lambda t: "export/" + t.image)
-    table = pd.read_csv(released / "p.csv", float_precision="round_trip").merge(
-        test[["input", "patient_id", "target"]]
-    )
+    table = pd.read_csv(released / "p.csv").merge(test[["input", "patient_id", "target"]])
     table.rename(columns={"target": "finding"}).assign(sex="F", age=50).to_csv(released / "t.csv")
     result = vitrail(released, "evaluate", "--predictions", "t.csv")
     assert overall(result) == pytest.approx(own, abs=1e-4)

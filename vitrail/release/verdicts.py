@@ -78,6 +78,8 @@ def decide(claim: Claim, comparisons: int, min_patients: int) -> Gate:
         )
     if worst >= bound:
         return answer("pass", f"{found} {cleared}")
+    if max(sign * estimate.low, sign * estimate.high) < bound:
+        open_ = f"That is past the limit, but among {comparisons} comparisons it may be chance."
     # An interval narrows with the square root of the number of patients.
     reach = value - worst if value >= bound else best - value
     if (factor := (reach / max(abs(value - bound), 1e-9)) ** 2) > 100:
