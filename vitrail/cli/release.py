@@ -5,10 +5,10 @@ from pathlib import Path
 
 from vitrail.cli.reply import Reply
 from vitrail.cli.verdict import verdict_summary
+from vitrail.data.groups import in_reading_order
 from vitrail.errors import CheckFailed, InputError
 from vitrail.files import Json
 from vitrail.project.layout import Project
-from vitrail.reports.model import in_reading_order
 from vitrail.stats.evaluation import Evaluation
 from vitrail.text import aligned, counted, group_name, interval, metric_name
 
@@ -43,7 +43,8 @@ def evaluate(args: Namespace) -> Reply:
 
 
 def _table(data: Json) -> list[str]:
-    rows = [e for e in in_reading_order(data["metrics"]) if len(e["group"]) < 2] + data["external"]
+    levels = in_reading_order(data["metrics"], lambda e: e["group"])
+    rows = [e for e in levels if len(e["group"]) < 2] + data["external"]
     names = list(dict.fromkeys(e["name"] for e in rows))[:_SHOWN_METRICS]
     table = {"": ["", "patients", *map(metric_name, names)]}
     for e in rows:
@@ -99,10 +100,10 @@ def _is_about_a_table(args: Namespace) -> bool:
 
 
 def _review_table(args: Namespace, judged: bool) -> tuple[Evaluation, Json, Json]:
-    from vitrail.steps.predictions import card_path, review_table
+    from vitrail.steps.predictions import report_path, review_table
 
     project = Project(Path.cwd())
-    path = card_path(project, args.report)
+    path = report_path(project, args.report)
     review = review_table(project, args.predictions, args.champion, args.threshold)
     judgement = review.judgement() if judged else {}
     if path:

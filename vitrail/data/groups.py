@@ -3,8 +3,9 @@
 import math
 import re
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,7 @@ MAX_AGE = 120
 _ATTRIBUTE_CODES, _ACQUISITION_CODES = 10, 50
 
 Bands = dict[str, list[float] | None]
+Item = TypeVar("Item")
 
 _NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d+)?(?:e[+-]?\d+)?")
 _AGE = re.compile(r"(\d+(?:[.,]\d+)?) ?(y|yrs?|years?|m|months?|w|weeks?|d|days?)?")
@@ -118,3 +120,15 @@ def reading_order(group: str) -> tuple[bool, bool, float, str]:
     """Sort key: bands ascending, categories by name, `unknown` last."""
     start = _NUMBER.match(group)
     return group == UNKNOWN, not group.startswith("<"), _number(start[0]) if start else 0, group
+
+
+def in_reading_order(
+    items: Sequence[Item], group: Callable[[Item], Mapping[str, str]]
+) -> list[Item]:
+    """By each item's group: the columns as they first come, and their values in order."""
+    columns = list(dict.fromkeys(tuple(group(item)) for item in items))
+
+    def place(item: Item) -> tuple[int, list[tuple[bool, bool, float, str]]]:
+        return columns.index(tuple(group(item))), [*map(reading_order, group(item).values())]
+
+    return sorted(items, key=place)

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from vitrail.errors import InputError
-from vitrail.kinds.base import Goals, TargetRules
+from vitrail.kinds.base import TargetRules
 from vitrail.kinds.labels import LabelKind, checked_classes, label_names
 from vitrail.kinds.score_columns import class_columns, class_scores, classes_named, probabilities_in
 from vitrail.kinds.scored_labels import ScoredLabels
@@ -79,7 +79,7 @@ class Classification(LabelKind):
     def targets_of(self, decided: Flags) -> NDArray[Any]:
         return np.asarray(np.array(self.classes, object)[decided.argmax(axis=1)])
 
-    def aimed_at(self, goals: Goals) -> Sequence[str]:
+    def aimed_at(self) -> Sequence[str]:
         if self.positive is None:
             raise InputError(
                 "params.yaml: problem.operating_point: expected the `class` that it is about, "

@@ -98,7 +98,7 @@ class LabelKind(Kind):
         """The inverse of `strata`."""
 
     @abstractmethod
-    def aimed_at(self, goals: Goals) -> Sequence[str]:
+    def aimed_at(self) -> Sequence[str]:
         """The classes that an operating point is about, if it names none."""
 
     @abstractmethod
@@ -157,8 +157,10 @@ class LabelKind(Kind):
         self._aimed(goals)
 
     def _aimed(self, goals: Goals) -> Sequence[str]:
-        if not goals.target or (name := goals.target_class) is None:
-            return self.aimed_at(goals) if goals.target else []
+        if not goals.target:
+            return []
+        if (name := goals.target_class) is None:
+            return self.aimed_at()
         if not (named := [own for own in self.classes if fold(own) == fold(name)]):
             raise InputError(
                 "params.yaml: problem.operating_point.class: expected one of "

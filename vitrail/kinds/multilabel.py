@@ -96,7 +96,7 @@ class Multilabel(LabelKind):
         unproven = decided & (probabilities <= np.asarray(self.ceilings))
         return np.asarray(super().in_doubt(probabilities, decided) | unproven)
 
-    def aimed_at(self, goals: Goals) -> Sequence[str]:
+    def aimed_at(self) -> Sequence[str]:
         return self.classes
 
     def log_odds(self, outputs: Tensor, which: int) -> Tensor:

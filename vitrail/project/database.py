@@ -66,6 +66,10 @@ def _connected(server: Server) -> Iterator[sql.Connection]:
         raise VitrailError(f"{server} cannot be used: {server.reason(error)}.") from None
 
 
+def _check_format(server: Server, connection: sql.Connection) -> None:
+    check_format(server, int(read_setting(connection, "format") or 0), FORMAT)
+
+
 def create_database(project: Project, id_: str) -> None:
     with _connected(server := _server(project, id_)) as connection:
         server.create(connection, _schema)
@@ -79,7 +83,7 @@ def move_to_server(project: Project) -> bool:
         return False
     with _connected(local) as source, _connected(server) as target:
         source.exec_driver_sql("BEGIN IMMEDIATE")  # so that no entry is added behind the copy
-        check_format(local, int(read_setting(source, "format") or 0), FORMAT)
+        _check_format(local, source)
         if not server.holds(target):
             server.create(target, _schema)
             for table in _schema.sorted_tables:
@@ -117,7 +121,7 @@ def transaction(project: Project) -> Iterator[sql.Connection]:
     with _connected(server) as connection:
         if not server.holds(connection):
             raise missing
-        check_format(server, int(read_setting(connection, "format") or 0), FORMAT)
+        _check_format(server, connection)
         yield connection
 
 

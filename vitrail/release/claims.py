@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import filterfalse
 
-from vitrail.data.groups import reading_order
+from vitrail.data.groups import in_reading_order
 from vitrail.errors import InputError
 from vitrail.files import Json
 from vitrail.release.policy import LIMITED
@@ -56,12 +56,8 @@ class Claims:
         return next(e for e in self.evaluation.select(role, metric) if not e.group)
 
     def _groups(self, role: Role, metric: str) -> list[Estimate]:
-        """Column by column, in reading order."""
         found = [e for e in self.evaluation.select(role, metric) if len(e.group) == 1]
-        columns = list(dict.fromkeys(column for e in found for column in e.group))
-        return sorted(
-            found, key=lambda e: [(columns.index(c), reading_order(v)) for c, v in e.group.items()]
-        )
+        return in_reading_order(found, lambda estimate: estimate.group)
 
     def _is_judged(self, estimate: Estimate) -> bool:
         known = UNKNOWN not in estimate.group.values()

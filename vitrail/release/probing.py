@@ -45,11 +45,12 @@ class Probe:
         if not len(places := np.sort(self._shuffled().index[:most_cases])):
             return
         clean, random = self.tested.only(places), np.random.default_rng(0)
+        unstressed = clean.scored
         for name in progress("stress tests", len(STRESSES), STRESSES):
             cases = ([stressed(own, name, random) for own in self._frames(n)] for n in places)
             results = self.predictor.score_frames(cases).set_axis(clean.results.index)
             engine = Engine(replace(clean, results=results).scored, clean.patients)
-            for estimate in engine.overall(["stress"], clean.scored):
+            for estimate in engine.overall(["stress"], unstressed):
                 yield replace(estimate, group={"stress": name})
 
     def explanations(self, most_cases: int) -> tuple[Json | None, dict[int, Json]]:

@@ -2,24 +2,13 @@
 
 import math
 from collections.abc import Iterable
+from operator import itemgetter
 
-from vitrail.data.groups import reading_order
+from vitrail.data.groups import in_reading_order
 from vitrail.files import Json
 from vitrail.reports import plots
 from vitrail.stats.evaluation import Evaluation
 from vitrail.text import group_name
-
-
-def in_reading_order(estimates: list[Json]) -> list[Json]:
-    """Everyone, then each column's groups, then the intersections."""
-    columns = list(dict.fromkeys(tuple(estimate["group"]) for estimate in estimates))
-    return sorted(
-        estimates,
-        key=lambda e: (
-            columns.index(tuple(e["group"])),
-            [*map(reading_order, e["group"].values())],
-        ),
-    )
 
 
 def axis_start(lows: Iterable[float | None]) -> float:
@@ -46,7 +35,7 @@ def card_page(context: Json, datasheet: Json, standing: Json | None = None) -> J
         """By name of the row, and then by metric."""
         own = [e for e in context["estimates"] if e["role"] == role and len(e["group"]) in sizes]
         table: dict[str, dict[str, Json]] = {}
-        for e in in_reading_order(own):
+        for e in in_reading_order(own, itemgetter("group")):
             name = e["group"]["stress"] if role == "stress" else group_name(e["group"])
             if role == "class":
                 class_ = next(iter(e["classes"] or e["left_out"]))

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 FORMAT = 1
 PICTURES = "pictures.json"
+_CONCERNS = ("version", "replaces", "restores")  # the versions that a change of champion names
 
 
 def card_path(project: Project, version: int) -> Path:
@@ -60,7 +61,7 @@ def refresh_cards(project: Project, version: int | None = None) -> None:
     ledger = read_ledger(project)
     last = ledger.changes[-1] if ledger.changes else {}
     try:
-        for own in filter(None, {version, *map(last.get, ("version", "replaces", "restores"))}):
+        for own in filter(None, {version, *map(last.get, _CONCERNS)}):
             _render(project, ledger, own)
     except (OSError, VitrailError) as error:  # a decision stands, and must not look like a failure
         log.warning("A model card could not be brought up to date. %s", error)
@@ -71,12 +72,11 @@ def _render(project: Project, ledger: Ledger, version: int) -> None:
         return
     key, gates = load_key(project), context["judgement"]["gates"]
     names = {group_pseudonym(key, g["group"]): group_name(g["group"]) for g in gates if g["group"]}
-    about = ("version", "replaces", "restores")
     evidence, details = sha256_json(context["judgement"]), context["details"]
     answered = any(entry.get("evidence") == evidence for entry in ledger.changes)
     standing = {
         "champion": ledger.champion == version,
-        "changes": [entry for entry in ledger.changes if version in map(entry.get, about)],
+        "changes": [entry for entry in ledger.changes if version in map(entry.get, _CONCERNS)],
         "waivers": [w | {"name": names[g]} for g, w in ledger.waivers.items() if g in names],
         "loosened": [] if answered else loosenings(ledger, context["judgement"]["policy"]),
         "test_uses": ledger.test_uses(details["test_set"]),

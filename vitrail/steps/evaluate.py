@@ -15,7 +15,7 @@ from vitrail.monitoring.drift import MEASURES, features, save_reference
 from vitrail.progress import progress
 from vitrail.project.layout import Project
 from vitrail.release.assessment import Tested
-from vitrail.release.ledger import Ledger, append
+from vitrail.release.ledger import read_ledger, record
 from vitrail.release.registry import PIN_FORMAT, trained_bundle, version_of
 from vitrail.stats.evaluation import Evaluation
 from vitrail.stats.scored import Scored
@@ -88,12 +88,8 @@ def evaluate(project: Project) -> None:
 def _record_use(project: Project, candidate: str, used: Json) -> None:
     """Before any result exists, with the gates as they stand."""
     policy = step_config(project, "gate")["policy"]
-
-    def decide(ledger: Ledger) -> Json:
-        version = version_of(ledger, candidate)
-        return {"event": "evaluated", "version": version, "policy": policy, **used}
-
-    append(project, decide)
+    version = version_of(read_ledger(project), candidate)
+    record(project, {"event": "evaluated", "version": version, "policy": policy, **used})
 
 
 def _score(predictor: "Predictor", images: list[list[Image]]) -> pd.DataFrame:
@@ -138,7 +134,6 @@ def _about(bundle: Bundle, cases: pd.DataFrame) -> Json:
     return {
         "backbone": bundle.backbone,
         "size": bundle.preprocessing["size"],
-        "code_version": bundle.origin["code_version"],
         "sides": {
             k: {"cases": len(own), "patients": own.unit.nunique()} for k, own in by_side.items()
         },

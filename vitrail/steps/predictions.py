@@ -68,7 +68,7 @@ def _reading(table: Predictions, tested: Tested, threshold: float | None) -> str
     return f"{about}A score counts as positive from {0.5 if threshold is None else threshold:g}."
 
 
-def card_path(project: Project, asked: Path | None) -> Path | None:
+def report_path(project: Project, asked: Path | None) -> Path | None:
     """Outside a project, no file is written unasked."""
     if asked is None:
         return project.reports / "predictions.html" if has_key(project) else None
