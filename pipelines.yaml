@@ -15,3 +15,12 @@ pipelines:
     flow: roadmap
     until: train
     description: Train a candidate and score it, without judging or promoting it.
+  monitor:
+    flow: monitor
+    on_alert: # each is nothing, retrain or rollback
+      drift: nothing
+      performance: nothing
+    description: Look at served traffic and late labels.
+  retrain:
+    flow: retrain
+    description: Fetch the cohort if there is one, then take the grown data through the same gates.

@@ -4,7 +4,8 @@ A stage's task does its work only if DVC finds it stale, and refuses to run on s
 """
 
 from vitrail.tasks.guard import TaskFailed
-from vitrail.tasks.release import monitor, predict, promote, snapshot
+from vitrail.tasks.operations import fetch, monitor, roll_back
+from vitrail.tasks.release import predict, promote, snapshot
 from vitrail.tasks.stages import audit, define, evaluate, gate, ingest, scan, split, train, validate
 
 __all__ = [
@@ -12,11 +13,13 @@ __all__ = [
     "audit",
     "define",
     "evaluate",
+    "fetch",
     "gate",
     "ingest",
     "monitor",
     "predict",
     "promote",
+    "roll_back",
     "scan",
     "snapshot",
     "split",

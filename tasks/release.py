@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from vitrail.errors import InputError
-from vitrail.files import Json
 from vitrail.project.layout import Project
 from vitrail.project.snapshots import take_snapshot
 from vitrail.steps import release, use
@@ -35,9 +34,3 @@ def predict(
         return int(result["predictions"])
 
     return guarded("predict", project, work)
-
-
-@vitrail_task
-def monitor(project: str | Path, source: str | Path) -> list[Json]:
-    """Check a folder or a manifest for drift. Alerts go into the ledger, and are returned."""
-    return guarded("monitor", project, lambda p: use.record_alerts(p, use.monitor(p, Path(source))))

@@ -36,6 +36,15 @@ def write_bytes(path: Path, content: bytes | bytearray, mode: int = 0o666) -> No
         scratch.unlink(missing_ok=True)
 
 
+def sync_folder(path: Path) -> None:
+    """After this, a power cut does not undo what was put in it."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def require_folder(path: Path) -> None:
     """Check that `path` is a folder that can be written to, or can become one."""
     nearest = next(folder for folder in [path, *path.absolute().parents] if folder.exists())

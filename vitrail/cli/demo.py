@@ -3,13 +3,13 @@
 import logging
 from argparse import Namespace
 
+from vitrail.cli.monitor import batch_summary
 from vitrail.cli.reply import Reply
 from vitrail.cli.run import run_pipeline
-from vitrail.cli.use import drift_summary
 from vitrail.data.phantom import write_cohort
 from vitrail.errors import CheckFailed, InputError
 from vitrail.project.setup import create_project
-from vitrail.steps import use
+from vitrail.steps import monitor
 
 log = logging.getLogger(__name__)
 
@@ -29,8 +29,8 @@ def demo(args: Namespace) -> Reply:
         log.info("Monitoring a synthetic batch from %s.", origin)
         folder = project.root / "synthetic" / name
         write_cohort(folder, _BATCH_PATIENTS, seed, faults=False, shifted=name == "shifted")
-        data[name] = use.monitor(project, folder / "manifest.csv")
-        use.record_alerts(project, data[name])
-        lines += ["", f"A synthetic batch from {origin}:", *drift_summary(data[name]).lines]
+        data[name] = monitor.check_batch(project, folder / "manifest.csv")
+        monitor.record_alerts(project, data[name])
+        lines += ["", f"A synthetic batch from {origin}:", *batch_summary(data[name]).lines]
     as_expected = data["shifted"]["alerts"] and not data["usual"]["alerts"]
     return Reply(data, lines, 0 if as_expected else CheckFailed.exit_code)

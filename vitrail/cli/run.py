@@ -6,12 +6,12 @@ import time
 from argparse import Namespace
 from collections import Counter
 from dataclasses import asdict
-from typing import Any
+from typing import Any, cast
 
 from vitrail.cli.reply import Reply, failure
 from vitrail.cli.standing import standing_summary
 from vitrail.errors import CheckFailed, InputError
-from vitrail.problem.pipelines import LAST_STEP, load_pipeline
+from vitrail.problem.pipelines import LAST_STEP, Pipeline, load_pipeline
 from vitrail.project.layout import Project
 from vitrail.release.ledger import Ledger, read_ledger
 from vitrail.release.waivers import standing_for
@@ -41,11 +41,11 @@ def run(args: Namespace) -> Reply:
 
 def run_pipeline(project: Project, name: str) -> Reply:
     runner.open_for_work(project)
-    until = load_pipeline(project.pipelines, name).until
+    pipeline = load_pipeline(project.pipelines, name)
     read_ledger(project)  # a broken one stops the run here
     with runner.journal() as steps:
         try:
-            reply = _summary(project, until, _reach(project, until))
+            reply = _follow(project, pipeline)
         except Exception as error:
             reply = failure(error)
     ledger = read_ledger(project)
@@ -57,6 +57,24 @@ def run_pipeline(project: Project, name: str) -> Reply:
         "promoted": False,
     }
     return Reply(data | reply.data, reply.lines, reply.exit_code)
+
+
+def _follow(project: Project, pipeline: Pipeline) -> Reply:
+    if pipeline.flow == "roadmap":
+        return _summary(project, pipeline.until, _reach(project, pipeline.until))
+    if pipeline.flow == "retrain":
+        return _summary(project, "release", _run_flow(project, "retrain"))
+    watched = _run_flow(project, "monitor", pipeline.on_alert.drift, pipeline.on_alert.performance)
+    lines = [f"Alert {alert['id']}: {alert['message']}" for alert in watched.alerts] or [
+        "No alert."
+    ]
+    data = {"alerts": watched.alerts, "rolled_back": watched.rolled_back}
+    if watched.rolled_back:
+        lines.append(f"Rolled back to version {read_ledger(project).champion}.")
+    if watched.retrained:
+        retrained = _summary(project, "release", watched.retrained)
+        data, lines = retrained.data | data, lines + retrained.lines
+    return Reply(data, lines, CheckFailed.exit_code if watched.alerts else 0)
 
 
 def _reach(project: Project, until: str) -> Outcome | None:
@@ -72,20 +90,20 @@ def _reach(project: Project, until: str) -> Outcome | None:
                     name, "ran" if scanned else "cached", scanned * (time.monotonic() - started)
                 )
             return outcome
-    return _run_flow(project, until)
+    return cast(Outcome | None, _run_flow(project, "roadmap", until))
 
 
-def _run_flow(project: Project, until: Any) -> Outcome | None:
+def _run_flow(project: Project, name: str, *parameters: str) -> Any:
     os.environ.setdefault("PREFECT_HOME", str(project.state / "prefect"))
     # vitrail reports progress and errors itself. Prefect's own records are not affected.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "300")
     log.info("Starting Prefect.")
-    from vitrail.flows import roadmap
+    from vitrail import flows
     from vitrail.tasks import TaskFailed
 
     try:
-        return roadmap(str(project.root), until)
+        return getattr(flows, name)(str(project.root), *parameters)
     except TaskFailed as failed:
         raise failed.original or failed from None
 

@@ -1,16 +1,16 @@
-"""`predict` and `monitor`."""
+"""`predict`, `serve`, `export` and `fetch`."""
 
 from argparse import Namespace
 
 from vitrail.cli.reply import Reply
-from vitrail.errors import CheckFailed, InputError
-from vitrail.files import Json
+from vitrail.errors import InputError
 from vitrail.project.layout import Project
-from vitrail.steps import use
-from vitrail.text import counted, some
+from vitrail.text import counted
 
 
 def predict(args: Namespace) -> Reply:
+    from vitrail.steps import use
+
     result = use.predict(Project.at("."), args.input, args.out, args.model, args.explain)
     written = counted(result["predictions"], "prediction")
     lines = [f"Wrote {written} of version {result['model']} to {result['out']}."]
@@ -19,19 +19,49 @@ def predict(args: Namespace) -> Reply:
     return Reply(result, lines, InputError.exit_code if result["unreadable"] else 0)
 
 
-def monitor(args: Namespace) -> Reply:
-    return drift_summary(use.monitor(Project.at("."), args.input))
+def serve(args: Namespace) -> Reply:
+    from vitrail.serving.listener import Listener
+    from vitrail.steps.serve import serve as run_server
+
+    if args.canary and args.shadow:
+        raise InputError(
+            "Expected --shadow or --canary, found both. The champion shadows a canary."
+        )
+    if args.share is not None and not (args.canary and 0 < args.share <= 0.5):
+        raise InputError(f"--share: expected up to 0.5, with --canary, found {args.share:g}.")
+    security = args.tls_cert, args.tls_key, args.plain_http, not args.no_token
+    share = (args.share or 0.1) if args.canary else 0
+    run_server(
+        Project.at("."),
+        Listener(args.host, args.port, *security),
+        args.canary or args.shadow,
+        share,
+    )
+    return Reply({}, ["Stopped."])
 
 
-def drift_summary(result: Json) -> Reply:
-    alerts = result["alerts"]
+def export(args: Namespace) -> Reply:
+    from vitrail.steps.export import export_onnx
+
+    result = export_onnx(Project.at("."), args.out, args.model)
     lines = [
-        f"{counted(len(alerts), 'drift alert') if alerts else 'No drift found'} in "
-        f"{counted(result['cases'], 'image')}, against version {result['champion']}.",
-        *(f"  {alert['kind']}: {alert['message']}" for alert in alerts),
+        f"Wrote version {result['model']} to {result['out']}. It takes {result['takes']}.",
+        f"On {counted(result['cases'], 'source image')}, its scores are within "
+        f"{result['difference']:.1g} of vitrail's in float32.",
     ]
-    if result["not_compared"]:
-        lines.append(f"Not compared, for lack of the column: {', '.join(result['not_compared'])}.")
-    if result["unreadable"]:
-        lines.append(f"Left out as unreadable: {some(result['unreadable'], 3)}.")
-    return Reply(result, lines, CheckFailed.exit_code if alerts else 0)
+    if (served := result["difference_as_served"]) is not None:
+        lines.append(f"This machine serves in bfloat16, and those scores are within {served:.1g}.")
+    return Reply(result, lines)
+
+
+def fetch(args: Namespace) -> Reply:
+    from vitrail.steps.fetch import fetch as fetch_cohort
+
+    result = fetch_cohort(Project.at("."))
+    lines = [
+        f"{result['manifest']} has {counted(result['rows'], 'row')}. Studies: "
+        f"{result['studies']:,}. New files: {result['new']:,}."
+    ]
+    if result["not_found"]:
+        lines.append(f"No image was found for {counted(result['not_found'], 'row')} of the labels.")
+    return Reply(result, lines)

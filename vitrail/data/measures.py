@@ -17,7 +17,7 @@ _SOBEL_GAIN = 64  # of the 5-pixel kernel over a plain second difference
 _ROUNDING, _COMPRESSION = 0.01, 0.12
 
 
-def measure(image: Image) -> dict[str, float]:
+def measure(image: Image, letters: bool = True) -> dict[str, float]:
     """The `MEASURES`. Brightness and contrast are the mean and deviation of grey, from 0 to 1.
 
     A volume has the brightness and contrast of all its slices. The rest is measured in the middle
@@ -34,7 +34,7 @@ def measure(image: Image) -> dict[str, float]:
         mean, deviation = float(means.mean()), math.sqrt(means.var() + np.mean(deviations**2))
     if grey.dtype != np.uint8:  # 12 bits stored in 16 would otherwise be all but black
         grey = cv2.normalize(grey, np.empty(0), 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
-    values = mean / white, deviation / white, _sharpness(grey), lettering(grey)
+    values = mean / white, deviation / white, _sharpness(grey), lettering(grey) if letters else 0
     return dict(zip(MEASURES, values, strict=True))
 
 

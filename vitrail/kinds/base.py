@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
@@ -140,6 +141,22 @@ class Kind(ABC):
     @abstractmethod
     def results(self, outputs: Tensor) -> pd.DataFrame:
         """Per-case results. Numeric columns are watched for drift."""
+
+    @abstractmethod
+    def exported(self, outputs: Tensor) -> Tensor:
+        """The numeric columns of `results`, in operations that ONNX has."""
+
+    @abstractmethod
+    def answer(self, result: Json) -> Json:
+        """A row of results for callers: `prediction`, `scores`, `possible` and `abstain`."""
+
+    @abstractmethod
+    def plausible_targets(self, results: pd.DataFrame, random: np.random.Generator) -> pd.Series:
+        """A truth for each case, drawn as the model expects it."""
+
+    @abstractmethod
+    def read_later_targets(self, cells: pd.Series, rules: TargetRules) -> pd.Series:
+        """As `read_targets`, with NaN for a target that this model could never give."""
 
     @abstractmethod
     def write_predictions(self, inputs: Sequence[str], results: pd.DataFrame, out: Path) -> None:

@@ -76,6 +76,9 @@ class Classification(LabelKind):
             lead[:, own] = np.where(probabilities[:, own] >= cutoff, np.inf, -1)
         return np.asarray(lead.argmax(axis=1)[:, None] == np.arange(len(self.classes)))
 
+    def draw(self, probabilities: Floats, random: np.random.Generator) -> Flags:
+        return random.multinomial(1, probabilities / probabilities.sum(axis=1)[:, None]) > 0
+
     def targets_of(self, decided: Flags) -> NDArray[Any]:
         return np.asarray(np.array(self.classes, object)[decided.argmax(axis=1)])
 

@@ -94,6 +94,10 @@ class LabelKind(Kind):
         """The classes that each case is given."""
 
     @abstractmethod
+    def draw(self, probabilities: Floats, random: np.random.Generator) -> Flags:
+        """The classes of each case, by chance."""
+
+    @abstractmethod
     def targets_of(self, decided: Flags) -> NDArray[Any]:
         """The inverse of `strata`."""
 
@@ -147,7 +151,10 @@ class LabelKind(Kind):
 
     def calibrated(self, outputs: Tensor) -> Floats:
         # In single precision confident scores round to 1, and tie.
-        return self.probabilities(self.logits(outputs.double())).numpy()
+        return self.exported(outputs.double()).numpy()
+
+    def exported(self, outputs: Tensor) -> Tensor:
+        return self.probabilities(self.logits(outputs))
 
     def logits(self, outputs: Tensor) -> Tensor:
         offsets = outputs.new_tensor(self.offsets or 0)
@@ -254,6 +261,27 @@ class LabelKind(Kind):
 
     @abstractmethod
     def scored(self, results: pd.DataFrame, targets: pd.Series) -> ScoredLabels: ...
+
+    def answer(self, result: Json) -> Json:
+        return {
+            "prediction": "|".join(self.members(result["prediction"])),
+            "scores": {name: result[f"p_{name}"] for name in self.classes},
+            "possible": result["possible"].split("|") if result["possible"] else [],
+            "abstain": result["abstain"],
+        }
+
+    def plausible_targets(self, results: pd.DataFrame, random: np.random.Generator) -> pd.Series:
+        return pd.Series(self.targets_of(self.draw(self.scores_in(results), random)), results.index)
+
+    def read_later_targets(self, cells: pd.Series, rules: TargetRules) -> pd.Series:
+        # A class's own name is no export's spelling, and `"*"` must not rename it.
+        own = {name: name for name in self.classes}
+        rules = replace(rules, label_map={**own, **rules.label_map})
+        targets, known = self.read_targets(cells, rules), set(map(fold, self.classes))
+        fits = [
+            t for t in targets.unique() if not t or known.issuperset(map(fold, self.members(t)))
+        ]
+        return targets.where(targets.isin(fits))
 
     def write_predictions(self, inputs: Sequence[str], results: pd.DataFrame, out: Path) -> None:
         table = results.assign(prediction=["|".join(self.members(p)) for p in results.prediction])

@@ -81,6 +81,9 @@ class Multilabel(LabelKind):
         usual = zip(self.classes, self.thresholds or [0.5] * len(self.classes), strict=True)
         return probabilities >= np.array([self.cutoffs.get(*pair) for pair in usual])
 
+    def draw(self, probabilities: Floats, random: np.random.Generator) -> Flags:
+        return random.random(probabilities.shape) < probabilities
+
     def targets_of(self, decided: Flags) -> NDArray[Any]:
         return self.spelt(decided)
 

@@ -1,6 +1,6 @@
 """The bundle is the model: weights, and all that is needed to use them. No pickle, no patients.
 
-`bundle.json` holds the digest of `weights.safetensors`, so its own digest is the model's identity.
+`bundle.json` holds the digests of the arrays, so its own digest is the model's identity.
 """
 
 from dataclasses import asdict, dataclass
@@ -14,6 +14,8 @@ from vitrail.kinds.base import Kind
 
 FORMAT = 1
 WEIGHTS = "weights.safetensors"
+FAMILIARITY = "familiarity.safetensors"
+_ARRAYS = {"weights": WEIGHTS, "familiarity": FAMILIARITY}
 _RECORD = "bundle.json"
 
 
@@ -28,15 +30,17 @@ class Bundle:
     origin: Json  # problem, data version, code version, starting weights, synthetic or not
 
     def save(self, folder: Path) -> None:
-        """Describe the weights that are already in `folder`."""
+        """Describe the arrays that are already in `folder`."""
         record = vars(self) | {"kind": self.kind.record(), "decoding": asdict(self.decoding)}
-        write_record(folder / _RECORD, FORMAT, record | {"weights": sha256_file(folder / WEIGHTS)})
+        digests = {key: sha256_file(folder / name) for key, name in _ARRAYS.items()}
+        write_record(folder / _RECORD, FORMAT, record | digests)
 
     @classmethod
     def load(cls, folder: Path, identity: str | None = None) -> "Bundle":
-        """Read a bundle, checking its weights and, if given, that it is the model `identity`."""
+        """Read a bundle, checking its arrays and, if given, that it is the model `identity`."""
         record = read_record(folder / _RECORD, FORMAT)
-        for name, digest in ((_RECORD, identity), (WEIGHTS, record.pop("weights"))):
+        digests = {_RECORD: identity} | {name: record.pop(key) for key, name in _ARRAYS.items()}
+        for name, digest in digests.items():
             path = folder / name
             if digest and not (path.is_file() and sha256_file(path) == digest):
                 raise CheckFailed(

@@ -12,6 +12,7 @@ from vitrail.data.tables import find_column
 from vitrail.data.templates import PathTemplate
 from vitrail.files import Json
 from vitrail.monitoring import drift
+from vitrail.monitoring.features import MEASURES, Sample
 from vitrail.problem.config import Data
 from vitrail.text import counted, fold, quoted, some, usual_spellings
 
@@ -127,9 +128,11 @@ def _shifts(
     if label := find_column(both, data.label):  # after label_map, and however many classes
         features[label] = pd.concat([last.rows.target, new.rows.target], ignore_index=True)
     sources = pd.concat([last.rows.source, new.rows.source])
-    measures = arrays.reindex(sources)[drift.MEASURES].set_axis(both.index).astype(float)
+    measures = arrays.reindex(sources)[MEASURES].set_axis(both.index).astype(float)
     table = pd.DataFrame(features | dict(measures.add_prefix("image_"))).add_prefix(":")
-    sizes = [drift.effective_size(own.rows.patient) for own in (last, new)]
-    shifts = drift.measure_shifts(table[: len(before)], table[len(before) :], *sizes)
-    for shift in drift.alarming(shifts, _LEAST_SHIFT, _FALSE_ALARM_RATE) if shifts else []:
+    old, own = (
+        Sample(table[: len(before)], last.rows.patient),
+        Sample(table[len(before) :], new.rows.patient),
+    )
+    for shift in drift.look(old, own, len(own), _LEAST_SHIFT, _FALSE_ALARM_RATE).alarms:
         yield shift.feature, f"`{shift.feature}` shifted by {shift.size:.2f}: {shift.detail}."

@@ -1,53 +1,28 @@
-"""Compare a batch with a reference, feature by feature. An alert needs size and significance."""
+"""Compare cases with a reference, feature by feature. An alert needs size and significance."""
 
-import math
-from dataclasses import dataclass
-from pathlib import Path
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from vitrail.files import Json, read_record, sha256_json, write_bytes, write_record
-from vitrail.text import fold
+from vitrail.files import Json, sha256_json
+from vitrail.monitoring.features import GROUP_KINDS, Sample
+from vitrail.stats.estimates import UNKNOWN
+from vitrail.stats.scored import Codes
+from vitrail.stats.shifts import Sides, compare_categories, compare_numbers
+from vitrail.text import fold, some
 
-FORMAT = 1
 MIN_PATIENTS = 20
 MAX_UNREADABLE = 0.05
-MEASURES = ["brightness", "contrast", "sharpness"]
+GROUP_CASES = 50  # a group with fewer in the window is filled up with its earlier cases
+_ON_GROUPS = 0.3  # of the false alarms
+_AS_ONE = {"scores": "The scores", "embedding": "How the model sees the images"}
 
-
-def features(
-    results: pd.DataFrame,
-    measures: pd.DataFrame,
-    population: pd.DataFrame,
-    acquisition: pd.DataFrame,
-) -> pd.DataFrame:
-    """One row per case, with columns named `kind:feature`. Numbers, or else categories."""
-    parts = {
-        "scores": results.select_dtypes("number"),
-        "image": measures[MEASURES],
-        "population": population,
-        "acquisition": acquisition,
-    }
-    named = [part.add_prefix(f"{kind}:").set_axis(results.index) for kind, part in parts.items()]
-    return pd.concat(named, axis=1)
-
-
-def save_reference(table: pd.DataFrame, patients: pd.Series, folder: Path) -> None:
-    write_bytes(folder / "features.parquet", table.assign(patient=patients.to_numpy()).to_parquet())
-    write_record(folder / "reference.json", FORMAT, {"cases": len(table)})
-
-
-def load_reference(folder: Path) -> tuple[pd.DataFrame, pd.Series]:
-    read_record(folder / "reference.json", FORMAT)
-    table = pd.read_parquet(folder / "features.parquet")
-    return table, table.pop("patient")
-
-
-def effective_size(patients: pd.Series) -> float:
-    """Kish's effective sample size, were a patient's images all alike. That errs towards quiet."""
-    sizes = patients.value_counts().to_numpy(float)
-    return float(sizes.sum() ** 2 / (sizes**2).sum())
+_folded = lru_cache(10_000)(fold)
 
 
 @dataclass(frozen=True)
@@ -57,71 +32,148 @@ class Shift:
     size: float  # the largest change in the share of cases below a value, or in some categories
     p_value: float
     detail: str
+    group: Mapping[str, str] = field(default_factory=dict)
 
-    def alert(self, model: str) -> Json:
+    @property
+    def subject(self) -> tuple[str, str]:
+        """Scores move together, as do the embedding's axes, so each set is one matter."""
+        return self.kind, "" if self.kind in _AS_ONE else self.feature
+
+    def alert(self, salt: str) -> Json:
+        """`salt` is secret and the model's own. `summary` quotes no cell value; `message` may."""
+        what = f"{_AS_ONE[self.kind]} ({self.feature})" if self.kind in _AS_ONE else self.feature
+        moved, names = f"{what} shifted by {self.size:.2f}", list(self.group.items())
+        where = "".join(f" in {column} `{value}`" for column, value in names)
+        identity = [salt, self.subject, [(column, fold(value)) for column, value in names]]
         return {
-            "id": f"{self.kind}-{sha256_json([model, self.feature])[:10]}",
+            "id": f"{self.kind}-{sha256_json(identity)[:10]}",
             "kind": self.kind,
             "feature": self.feature,
-            "shift": self.size,
-            "message": f"{self.feature} shifted by {self.size:.2f}: {self.detail}.",
+            "group": dict(self.group),
+            "size": self.size,
+            "message": f"{moved}{where}: {self.detail}.",
+            "summary": moved + "".join(f" in one group of {c}" for c in self.group) + ".",
         }
 
 
-def measure_shifts(
-    reference: pd.DataFrame, batch: pd.DataFrame, reference_size: float, batch_size: float
-) -> list[Shift]:
-    """The shift of each feature that both have."""
-    size = reference_size * batch_size / (reference_size + batch_size)
-    shifts = []
-    for column in reference.columns.intersection(batch.columns):
-        compare = _numbers if pd.api.types.is_numeric_dtype(reference[column]) else _categories
-        kind, _, feature = column.partition(":")
-        before, now = reference[column].dropna(), batch[column].dropna()
-        if known := min(len(before) / len(reference), len(now) / len(batch)):
-            shifts.append(Shift(kind, feature, *compare(before, now, size * known)))
-    return shifts
+@dataclass(frozen=True)
+class Look:
+    shifts: list[Shift]  # over everyone, one for each feature that both sides have
+    alarms: list[Shift]
 
 
-def alarming(shifts: list[Shift], min_shift: float, false_alarm_rate: float) -> list[Shift]:
-    bar = false_alarm_rate / len(shifts)  # Bonferroni
-    found = [shift for shift in shifts if shift.size >= min_shift and shift.p_value <= bar]
+def look(
+    reference: Sample, recent: Sample, window: int, min_shift: float, false_alarm_rate: float
+) -> Look:
+    """At the last `window` of the `recent` cases, overall and within each group."""
+    pair = _Pair(reference, recent)
+    places = np.arange(len(recent))[-window:]
+    shifts = list(pair.shifts(np.arange(len(reference)), places))
+    within = list(pair.group_shifts(places[0]))
+    rate = false_alarm_rate * _ON_GROUPS * bool(within)
+    found = _alarming(within, min_shift, rate)
+    alarms: dict[object, Shift] = {}
+    for shift in _alarming(shifts, min_shift, false_alarm_rate - rate):
+        groups = [own.group for own in found if own.feature == shift.feature]
+        seen = [f"{column} `{value}`" for group in groups for column, value in group.items()]
+        detail = shift.detail + f". It shows in {some(seen, 3)}" * bool(seen)
+        alarms.setdefault(shift.subject, replace(shift, detail=detail))
+    overall = set(alarms)
+    for shift in found:
+        if shift.subject not in overall:
+            alarms.setdefault((shift.subject, *shift.group.items()), shift)
+    return Look(shifts, list(alarms.values()))
+
+
+def _alarming(shifts: list[Shift], min_shift: float, rate: float) -> list[Shift]:
+    """Bonferroni's correction, with an equal share for each kind of feature."""
+    tests = Counter(shift.kind for shift in shifts)
+    found = [
+        shift
+        for shift in shifts
+        if shift.size >= min_shift and shift.p_value <= rate / len(tests) / tests[shift.kind]
+    ]
     return sorted(found, key=lambda shift: -shift.size)
 
 
 def unreadable_shift(unreadable: int, readable: int) -> list[Shift]:
     """The reference had no such files, and those that remain may not stand for the batch."""
     share = unreadable / (unreadable + readable)
-    if share <= MAX_UNREADABLE:
+    if share <= MAX_UNREADABLE or unreadable < 3:
         return []
     detail = f"{unreadable:,} of {unreadable + readable:,} files are missing or cannot be read"
     return [Shift("missing", "unreadable files", share, 0, detail)]
 
 
-def _p_value(distance: float, size: float, log_tests: float = 0) -> float:
-    """The Dvoretzky-Kiefer-Wolfowitz bound, for the largest of several such distances."""
-    return math.exp(min(0, math.log(2) + log_tests - 2 * size * distance**2))
+class _Pair:
+    """Both samples as plain arrays: numbers with NaN for a blank, and categories with -1."""
 
+    def __init__(self, before: Sample, now: Sample) -> None:
+        self.anonymous = now.anonymous
+        self.patients = [pd.factorize(own.patients)[0] for own in (before, now)]
+        self.values: dict[str, list[Any]] = {}
+        self.names: dict[str, list[str]] = {}
+        for column in before.features.columns.intersection(now.features.columns):
+            both = [own.features[column] for own in (before, now)]
+            if pd.api.types.is_numeric_dtype(both[0]):
+                self.values[column] = [own.to_numpy(float, na_value=np.nan) for own in both]
+            else:
+                codes, found = pd.factorize(np.concatenate([own.to_numpy(object) for own in both]))
+                merged = pd.factorize(np.array([_folded(name) for name in found], object))[0]
+                self.names[column] = list(found[np.unique(merged, return_index=True)[1]])
+                self.values[column] = np.split(np.append(merged, -1)[codes], [len(before)])
 
-def _numbers(before: pd.Series, now: pd.Series, size: float) -> tuple[float, float, str]:
-    """The Kolmogorov-Smirnov distance."""
-    points = np.concatenate([before, now])
-    below = [np.searchsorted(np.sort(v), points, "right") / len(v) for v in (before, now)]
-    distance = float(np.abs(below[0] - below[1]).max())
-    detail = f"its median went from {before.median():.3g} to {now.median():.3g}"
-    return distance, _p_value(distance, size), detail
+    def shifts(self, before: Codes, now: Codes, of_groups: bool = True) -> Iterator[Shift]:
+        for column, (first, second) in self.values.items():
+            kind, _, feature = column.partition(":")
+            if kind in GROUP_KINDS and not of_groups:
+                continue
+            if (names := self.names.get(column)) is None:
+                given = before[~np.isnan(first[before])], now[~np.isnan(second[now])]
+                if sides := self._sides(*given):
+                    old, new = first[given[0]], second[given[1]]
+                    size, p_value = compare_numbers(old, new, sides)
+                    medians = (np.sort(own)[len(own) // 2] for own in (old, new))
+                    detail = "its median went from {:.3g} to {:.3g}".format(*medians)
+                    yield Shift(kind, feature, size, p_value, detail)
+            elif found := self._categories(column, names, before, now):
+                yield Shift(kind, feature, *found)
 
+    def _categories(
+        self, column: str, names: list[str], before: Codes, now: Codes
+    ) -> tuple[float, float, str] | None:
+        """Callers may leave out what they do not know, so fewer blanks are no shift."""
+        first, second = self.values[column]
+        blank = names.index(UNKNOWN) if UNKNOWN in names else -1
+        before, now = before[first[before] >= 0], now[second[now] >= 0]
+        if not len(before) or not len(now):
+            return None
+        if (second[now] == blank).mean() <= (first[before] == blank).mean():
+            before, now = before[first[before] != blank], now[second[now] != blank]
+        if not (sides := self._sides(before, now)):
+            return None
+        was, became, p_value = compare_categories(first[before], second[now], sides)
+        most = (became - was).argmax()
+        detail = f"`{names[most]}` grew most, from {was[most]:.0%} of cases to {became[most]:.0%}"
+        return float(np.abs(became - was).sum() / 2), p_value, detail
 
-def _categories(before: pd.Series, now: pd.Series, size: float) -> tuple[float, float, str]:
-    """The total variation distance, tested both for one category and for any set of them."""
-    spelling = {fold(name): name for name in [*now.unique(), *before.unique()]}
-    shares = pd.concat(
-        [v.value_counts(normalize=True).groupby(fold).sum() for v in (before, now)], axis=1
-    ).fillna(0)
-    change = shares.iloc[:, 1] - shares.iloc[:, 0]
-    most, distance = change.idxmax(), float(change.abs().sum() / 2)
-    one = _p_value(change.abs().max(), size, math.log(len(shares)))
-    any_set = _p_value(distance, size, (len(shares) - 1) * math.log(2))
-    was, became = shares.loc[most]
-    detail = f"`{spelling[most] or 'unknown'}` grew most, from {was:.0%} of images to {became:.0%}"
-    return distance, min(1, 2 * min(one, any_set)), detail
+    def _sides(self, before: Codes, now: Codes) -> Sides | None:
+        if not len(before) or not len(now):
+            return None
+        return Sides(self.patients[0][before], self.patients[1][now], self.anonymous)
+
+    def group_shifts(self, start: int) -> Iterator[Shift]:
+        """Each group against the same group in the reference, if it has cases from `start` on."""
+        for column, names in self.names.items():
+            kind, _, feature = column.partition(":")
+            first, second = self.values[column]
+            for code in np.unique(second[start:]) if kind in GROUP_KINDS else []:
+                before, now = np.flatnonzero(first == code), np.flatnonzero(second == code)
+                whole = len(before) == len(first) and len(now) == len(second)
+                now = now[-max(GROUP_CASES, (now >= start).sum()) :]
+                counts = (
+                    len(set(p[own])) for p, own in zip(self.patients, (before, now), strict=True)
+                )
+                if code >= 0 and not whole and min(counts) >= MIN_PATIENTS:
+                    for shift in self.shifts(before, now, of_groups=False):
+                        yield replace(shift, group={feature: names[code]})

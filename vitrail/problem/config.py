@@ -16,7 +16,9 @@ from pydantic import (
 from vitrail.files import sha256_json
 from vitrail.kinds import KINDS
 from vitrail.kinds.base import Kind, TargetRules
+from vitrail.problem.deployment import Hospital, Monitor, Serve
 from vitrail.problem.documents import Section, choose, load_document
+from vitrail.problem.values import Share, Text, Texts, one_of
 from vitrail.stats.scored import LOWER_IS_BETTER
 from vitrail.text import YES, column_key, fold, tidy
 
@@ -32,25 +34,12 @@ def _known_metric(name: str, info: ValidationInfo) -> str:
     return choose(name, list(dict.fromkeys(metric for kind in kinds for metric in kind.metrics)))
 
 
-def _not_blank(value: str) -> str:
-    if not value.strip():
-        raise ValueError("expected some text, found none.")
-    return value.strip()
-
-
-def _one_of(*choices: str) -> AfterValidator:
-    return AfterValidator(lambda value: choose(value, choices))
-
-
 def _consent_rule(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     return {} if fold(value) == "none" else {value: sorted(YES)}
 
 
-Text = Annotated[str, AfterValidator(_not_blank)]
-Texts = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
-Share = Annotated[float, Field(gt=0, lt=1)]
 Limits = dict[Annotated[str, AfterValidator(_known_metric)], Annotated[float, Field(ge=0, le=1)]]
 
 
@@ -249,7 +238,7 @@ class Train(Section):
     model: Text = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
     pretrained: bool = True
     weights: Text | None = None
-    method: Annotated[str, _one_of("full", "lora", "linear")] = "full"
+    method: Annotated[str, one_of("full", "lora", "linear")] = "full"
     max_minutes: Annotated[float, Field(gt=0)] | None = None
     steps: Annotated[int, Field(gt=0)] | None = None
     seed: int = Field(default=0, ge=0, lt=2**32)
@@ -259,11 +248,11 @@ class Train(Section):
     mirror: bool | None = None
     token_drop: Annotated[float, Field(ge=0, le=0.9)] | None = None
     balance: bool = True
-    groups: Annotated[str, _one_of("none", "reweight", "dro")] = "none"
-    pretrain: Annotated[str, _one_of("none", "mae", "dino", "simclr")] = "none"
+    groups: Annotated[str, one_of("none", "reweight", "dro")] = "none"
+    pretrain: Annotated[str, one_of("none", "mae", "dino", "simclr")] = "none"
     trials: int = Field(default=0, ge=0, le=1000)
     folds: int = Field(default=0, ge=0, le=50)
-    precision: Annotated[str, _one_of("bfloat16", "float32")] = "bfloat16"
+    precision: Annotated[str, one_of("bfloat16", "float32")] = "bfloat16"
     compile: bool | None = None
     torchrun: Text | None = None
     replay: Annotated[int, Field(ge=1)] | None = None
@@ -293,7 +282,7 @@ class Gates(Section):
     stress: Limits | None = None
     latency_ms: Annotated[float, Field(gt=0)] | None = None
     min_patients: int = Field(default=30, ge=1)
-    approval: Annotated[str, _one_of("automatic", "required")] = "automatic"
+    approval: Annotated[str, one_of("automatic", "required")] = "automatic"
 
     @field_validator("floor", "group_floor", "calibration")
     @classmethod
@@ -324,11 +313,6 @@ class Evaluation(Section):
     explained_cases: int = Field(default=24, ge=0, le=1000)
 
 
-class Monitor(Section):
-    min_shift: Share = 0.1
-    false_alarm_rate: Share = 0.01
-
-
 class Config(Section):
     problem: Problem = Field(description="Add a `problem` block with `name` and `kind`.")
     data: Data = Field(description="Add a `data` block: manifest, image, patient and label.")
@@ -338,6 +322,8 @@ class Config(Section):
     train: Train = Field(default_factory=lambda: Train.model_validate({}))
     evaluation: Evaluation = Evaluation()
     gates: Gates = Gates()
+    serve: Serve = Serve()
+    hospital: Hospital = Hospital()
     monitor: Monitor = Monitor()
 
     @property

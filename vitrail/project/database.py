@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from typing import cast
 
 import sqlalchemy as sql
 
@@ -47,8 +48,9 @@ def _local(project: Project) -> Sqlite:
     return Sqlite(project.state / "project.db")
 
 
-def _server(project: Project, id_: str | None = None) -> Server:
-    return chosen_server(_local(project), lambda: id_ or project_id(project))
+def server_of(project: Project, local: Sqlite | None = None, id_: str | None = None) -> Server:
+    """Postgres if one is named, or else `local`, by default the project database's file."""
+    return chosen_server(local or _local(project), lambda: id_ or project_id(project))
 
 
 def has_local_database(project: Project) -> bool:
@@ -56,9 +58,9 @@ def has_local_database(project: Project) -> bool:
 
 
 @contextmanager
-def _connected(server: Server) -> Iterator[sql.Connection]:
+def connected(server: Server, engine: sql.Engine | None = None) -> Iterator[sql.Connection]:
     try:
-        with server.engine().begin() as connection:
+        with (engine or server.engine()).begin() as connection:
             yield connection
     except sql.exc.IntegrityError:
         raise
@@ -71,17 +73,17 @@ def _check_format(server: Server, connection: sql.Connection) -> None:
 
 
 def create_database(project: Project, id_: str) -> None:
-    with _connected(server := _server(project, id_)) as connection:
+    with connected(server := server_of(project, id_=id_)) as connection:
         server.create(connection, _schema)
         write_setting(connection, "format", str(FORMAT))
 
 
 def move_to_server(project: Project) -> bool:
     """Move the SQLite file's content to Postgres, if one is named. True if it moved."""
-    local, server = _local(project), _server(project)
+    local, server = _local(project), server_of(project)
     if not (isinstance(server, Postgres) and local.exists()):
         return False
-    with _connected(local) as source, _connected(server) as target:
+    with connected(local) as source, connected(server) as target:
         source.exec_driver_sql("BEGIN IMMEDIATE")  # so that no entry is added behind the copy
         _check_format(local, source)
         if not server.holds(target):
@@ -105,7 +107,7 @@ def require_database(project: Project) -> None:
 
 @contextmanager
 def transaction(project: Project) -> Iterator[sql.Connection]:
-    local, server = _local(project), _server(project)
+    local, server = _local(project), server_of(project)
     if isinstance(server, Postgres) and local.exists():
         raise InputError(
             f"{VARIABLE} is set, and this project's ledger is in {local}. Run `vitrail init` to "
@@ -118,7 +120,7 @@ def transaction(project: Project) -> Iterator[sql.Connection]:
     )
     if server == local and not local.exists():
         raise missing
-    with _connected(server) as connection:
+    with connected(server) as connection:
         if not server.holds(connection):
             raise missing
         _check_format(server, connection)
@@ -138,5 +140,9 @@ def write_setting(connection: sql.Connection, name: str, value: str) -> None:
 
 def insert_new(connection: sql.Connection, table: sql.Table, row: Json) -> None:
     """Unless its key is there, as it may be from another writer at this moment."""
-    dialect = import_module(f"sqlalchemy.dialects.{connection.dialect.name}")
-    connection.execute(dialect.insert(table).values(row).on_conflict_do_nothing())
+    connection.execute(inserting_new(connection.dialect, table), row)
+
+
+def inserting_new(dialect: sql.Dialect, table: sql.Table) -> sql.Executable:
+    insert = import_module(f"sqlalchemy.dialects.{dialect.name}").insert
+    return cast(sql.Executable, insert(table).on_conflict_do_nothing())

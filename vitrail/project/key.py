@@ -5,12 +5,14 @@ import hmac
 import os
 import secrets
 from dataclasses import dataclass, field
-
-import pandas as pd
+from typing import TYPE_CHECKING
 
 from vitrail.errors import InputError
 from vitrail.files import read_record, write_bytes, write_record
 from vitrail.project.layout import Project
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FORMAT = 1
 VARIABLE = "VITRAIL_KEY"
@@ -24,13 +26,12 @@ class Key:
     def fingerprint(self) -> str:
         return hashlib.sha256(b"fingerprint:" + self.secret).hexdigest()[:16]
 
-    def pseudonyms(self, role: str, ids: pd.Series) -> pd.Series:
-        """HMAC-SHA-256 of each id, cut to 128 bits. A blank id stays blank."""
-        names = {
-            id_: id_ and hmac.digest(self.secret, f"{role}:{id_}".encode(), "sha256")[:16].hex()
-            for id_ in ids.unique().tolist()
-        }
-        return ids.map(names)
+    def pseudonym(self, role: str, id_: str) -> str:
+        """HMAC-SHA-256 of the id, cut to 128 bits. A blank id stays blank."""
+        return id_ and hmac.digest(self.secret, f"{role}:{id_}".encode(), "sha256")[:16].hex()
+
+    def pseudonyms(self, role: str, ids: "pd.Series") -> "pd.Series":
+        return ids.map({id_: self.pseudonym(role, id_) for id_ in ids.unique().tolist()})
 
 
 def has_key(project: Project) -> bool:

@@ -61,6 +61,15 @@ class Project:
         return self.state / "references" / identity
 
     @property
+    def prediction_log(self) -> Path:
+        return self.state / "predictions.db"
+
+    @property
+    def hospital(self) -> Path:
+        """Received studies and unsent results, with patients' names in them."""
+        return self.state / "hospital"
+
+    @property
     def cache(self) -> Path:
         """What each source file held when it was last looked at."""
         return self.artifact("cache")

@@ -26,21 +26,37 @@ class Sqlite:
     def exists(self) -> bool:
         return self.path.exists()
 
-    def engine(self) -> sql.Engine:
+    def engine(self, pooled: bool = False) -> sql.Engine:
+        def on_connect(connection: Any, _: object) -> None:
+            connection.executescript("PRAGMA synchronous=FULL; PRAGMA secure_delete=ON")
+
         url = sql.URL.create("sqlite", database=str(self.path))
-        return sql.create_engine(url, poolclass=sql.NullPool, connect_args={"timeout": _SECONDS})
+        pool = sql.QueuePool if pooled else sql.NullPool
+        engine = sql.create_engine(url, poolclass=pool, connect_args={"timeout": _SECONDS})
+        sql.event.listen(engine, "connect", on_connect)
+        return engine
 
     def holds(self, connection: sql.Connection) -> bool:
         return True
 
     def create(self, connection: sql.Connection, tables: sql.MetaData) -> None:
-        connection.exec_driver_sql("PRAGMA journal_mode=WAL")  # readers never wait for a writer
-        tables.create_all(connection)
+        self.extend(connection, tables)
         for change in ("UPDATE", "DELETE"):
             connection.exec_driver_sql(
                 f"CREATE TRIGGER IF NOT EXISTS ledger_no_{change.lower()} BEFORE {change} "
                 f"ON ledger BEGIN SELECT RAISE(ABORT, '{_APPEND_ONLY}'); END"
             )
+
+    def extend(self, connection: sql.Connection, tables: sql.MetaData) -> None:
+        """Add the tables if they are not there. Another process may be doing the same."""
+        connection.exec_driver_sql("PRAGMA journal_mode=WAL")  # readers never wait for a writer
+        if not set(tables.tables) <= set(sql.inspect(connection).get_table_names()):
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            tables.create_all(connection)
+
+    def scrub(self, connection: sql.Connection) -> None:
+        """Deleted rows would linger in the write-ahead log."""
+        connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def reason(self, error: sql.exc.DBAPIError) -> str:
         return str(error.orig)
@@ -54,12 +70,11 @@ class Postgres:
     def __str__(self) -> str:
         return f"Schema {self.schema} in the Postgres database `{self.url.database}`"
 
-    def engine(self) -> sql.Engine:
+    def engine(self, pooled: bool = False) -> sql.Engine:
         options: dict[str, Any] = {"timeout": _SECONDS, "ssl_context": self._tls()}
         url = self.url.set(drivername="postgresql+pg8000", query={})
-        engine = sql.create_engine(
-            url, poolclass=sql.NullPool, connect_args=options, hide_parameters=True
-        )
+        pool: dict[str, Any] = {"pool_pre_ping": True} if pooled else {"poolclass": sql.NullPool}
+        engine = sql.create_engine(url, connect_args=options, hide_parameters=True, **pool)
         return engine.execution_options(schema_translate_map={None: self.schema})
 
     def _tls(self) -> ssl.SSLContext | bool:
@@ -95,6 +110,15 @@ class Postgres:
             f"CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON {schema}.ledger "
             f"FOR EACH STATEMENT EXECUTE FUNCTION {schema}.refuse()"
         )
+
+    def extend(self, connection: sql.Connection, tables: sql.MetaData) -> None:
+        connection.execute(
+            sql.select(sql.func.pg_advisory_xact_lock(sql.func.hashtext(self.schema)))
+        )
+        tables.create_all(connection)
+
+    def scrub(self, connection: sql.Connection) -> None:
+        """That is left to the server's own vacuuming."""
 
     def reason(self, error: sql.exc.DBAPIError) -> str:
         detail = error.orig.args[0] if error.orig else ""

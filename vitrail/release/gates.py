@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from vitrail.files import Json
-from vitrail.release.claims import Claims
+from vitrail.release.claims import Claims, Item
 from vitrail.release.verdicts import Claim, Gate, NotJudged, decide
 from vitrail.stats.evaluation import Evaluation
 from vitrail.text import counted, group_name, metric_name, some
@@ -12,8 +12,8 @@ from vitrail.text import counted, group_name, metric_name, some
 _OF_QUALITY = ("floor", "non_inferiority", "fairness", "group_floor")
 
 
-def judge(evaluation: Evaluation, policy: Json, more: Sequence[Gate | NotJudged] = ()) -> Json:
-    """The verdict, with each gate and all that was not judged. `more` was decided elsewhere."""
+def judge(evaluation: Evaluation, policy: Json, more: Sequence[Item] = (), looks: int = 1) -> Json:
+    """The verdict, with each gate and all that was not judged. A fail allows for `looks` tries."""
     items = [*Claims(evaluation, policy), *more]
     claims = [item for item in items if isinstance(item, Claim)]
     answers: list[Gate | NotJudged] = []
@@ -22,7 +22,7 @@ def judge(evaluation: Evaluation, policy: Json, more: Sequence[Gate | NotJudged]
         if not isinstance(item, Claim):
             answers.append(item)
             continue
-        gate = decide(item, len(claims), policy["min_patients"])
+        gate = decide(item, len(claims) * looks, policy["min_patients"])
         if item.tripwire and gate.verdict != "fail":
             quiet.setdefault((item.name, item.estimate.name), []).append((item, gate))
         else:

@@ -90,7 +90,16 @@ class Ledger:
     def alerts(self) -> list[Json]:
         """The open ones against the champion."""
         own = [entry for entry in self.raised.values() if entry["version"] == self.champion]
-        return [{key: entry[key] for key in ("id", "kind", "message")} for entry in own]
+        return [{key: entry[key] for key in ("id", "kind", "size", "message")} for entry in own]
+
+    @property
+    def fresh_alerts(self) -> list[Json]:
+        """Those raised since it last became champion."""
+        changes = (
+            n for n, e in enumerate(self.entries) if e["event"] in ("promoted", "rolled_back")
+        )
+        since = {e["id"] for e in self.entries[max(changes, default=0) :] if e["event"] == "alert"}
+        return [alert for alert in self.alerts if alert["id"] in since]
 
     def test_uses(self, test_set: str) -> Json:
         """How many models were scored on it, and on it or its earlier and later versions."""
@@ -134,6 +143,14 @@ def read_ledger(project: Project) -> Ledger:
         return Ledger()
     with database.transaction(project) as connection:
         return _replay(connection)
+
+
+def ledger_head(project: Project) -> str | None:
+    """The last entry's digest, without reading or checking the rest."""
+    query = sql.select(database.ledger.c.digest).order_by(database.ledger.c.number.desc())
+    with database.transaction(project) as connection:
+        head: str | None = connection.scalar(query.limit(1))
+        return head
 
 
 def append(project: Project, decide: Callable[[Ledger], Json | None]) -> bool:

@@ -34,7 +34,7 @@ class Probe:
     images: list[list[Image]]  # of each case
 
     def _frames(self, place: int) -> list[Frames]:
-        return [self.predictor.preprocessing.frames(image) for image in self.images[place]]
+        return self.predictor.frames(self.images[place])
 
     def _shuffled(self) -> pd.DataFrame:
         """Each case's patient and decision, by place."""
@@ -48,7 +48,7 @@ class Probe:
         unstressed = clean.scored
         for name in progress("stress tests", len(STRESSES), STRESSES):
             cases = ([stressed(own, name, random) for own in self._frames(n)] for n in places)
-            results = self.predictor.score_frames(cases).set_axis(clean.results.index)
+            results = self.predictor.examine(cases)[0].set_axis(clean.results.index)
             engine = Engine(replace(clean, results=results).scored, clean.patients)
             for estimate in engine.overall(["stress"], unstressed):
                 yield replace(estimate, group={"stress": name})
@@ -91,7 +91,8 @@ class Probe:
         return {"patients": len(curves), "deleted": DELETED, "methods": methods}, pictures
 
     def latency(self) -> Json:
-        """Milliseconds from one case's decoded images to its result."""
+        """Milliseconds from one case's decoded images to its result, as served."""
+        self.predictor.tighten()
         times: list[float] = []
         for place in cycle(self._shuffled().index):
             images, started = self.images[place], time.perf_counter()

@@ -1,7 +1,7 @@
 """The decisions that change the champion."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import date
 
 from vitrail.errors import CheckFailed, InputError, VitrailError
@@ -11,7 +11,7 @@ from vitrail.project.layout import Project
 from vitrail.release.ledger import Ledger, append, read_ledger, record, signature
 from vitrail.release.registry import mirror, tracker
 from vitrail.release.waivers import loosenings, standing_for
-from vitrail.text import counted
+from vitrail.text import counted, some
 
 log = logging.getLogger(__name__)
 
@@ -73,9 +73,9 @@ def waive(project: Project, version: int, group: str, until: date, by: str, reas
     record(project, entry | signature(by, reason))
 
 
-def roll_back(project: Project, by: str, reason: str) -> None:
-    """Restore the previous champion, or leave none if there was none."""
-    if (seen := read_ledger(project).champion) is None:
+def roll_back(project: Project, by: str, reason: str, only: int | None = None) -> None:
+    """Restore the previous champion, or leave none if there was none. `only` names today's."""
+    if (seen := only or read_ledger(project).champion) is None:
         raise InputError("No model is champion, so there is nothing to roll back.")
 
     def decide(ledger: Ledger) -> Json:
@@ -92,6 +92,19 @@ def roll_back(project: Project, by: str, reason: str) -> None:
             Bundle.load(project.bundle(ledger.identity(champion)), ledger.identity(champion))
         except VitrailError as error:
             log.warning("Version %s is champion, but cannot predict. %s", champion, error)
+
+
+def roll_back_on_alerts(project: Project, ids: Collection[str]) -> bool:
+    """Alerts from an earlier term do not count, or one rollback would set off the next."""
+    ledger = read_ledger(project)
+    grounds = [alert["id"] for alert in ledger.fresh_alerts if alert["id"] in ids]
+    if grounds and ledger.opponent_of(ledger.champion) is None:
+        log.warning("Not rolled back, since that would leave no champion. Decide by hand.")
+    elif grounds:
+        reason = f"As pipelines.yaml says, on the alert {some(grounds)}."
+        roll_back(project, "vitrail", reason, only=ledger.champion)
+        return True
+    return False
 
 
 def _change_champion(project: Project, decide: Callable[[Ledger], Json | None]) -> bool:

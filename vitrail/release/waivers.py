@@ -3,8 +3,6 @@
 import json
 from datetime import UTC, date, datetime
 
-import pandas as pd
-
 from vitrail.files import Json
 from vitrail.project.key import Key
 from vitrail.release.ledger import Ledger
@@ -21,7 +19,7 @@ def group_pseudonym(key: Key, group: dict[str, str] | None) -> str | None:
     if not group:
         return None
     name = json.dumps([[column_key(column), fold(value)] for column, value in group.items()])
-    return str(key.pseudonyms("group", pd.Series([name]))[0])
+    return key.pseudonym("group", name)
 
 
 def loosenings(ledger: Ledger, policy: Json) -> list[str]:

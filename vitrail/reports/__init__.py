@@ -6,13 +6,18 @@ from vitrail import text
 from vitrail.files import Json, write_if_changed
 
 REPORT = "report.html"
+TEMPLATES = Path(__file__).with_name("templates")
 
 
 def write_report(path: Path, page: str, context: Json) -> None:
+    write_if_changed(path, render(page, context).encode())
+
+
+def render(page: str, context: Json) -> str:
     import jinja2
 
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        loader=jinja2.FileSystemLoader(TEMPLATES),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -20,4 +25,4 @@ def write_report(path: Path, page: str, context: Json) -> None:
     )
     for helper in (text.counted, text.interval, text.metric_name):
         environment.globals[helper.__name__] = helper
-    write_if_changed(path, environment.get_template(f"{page}.html").render(context).encode())
+    return environment.get_template(f"{page}.html").render(context)

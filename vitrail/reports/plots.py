@@ -1,4 +1,4 @@
-"""The model card's line plots, as coordinates in a square of 100."""
+"""Line plots, as coordinates in a box that is 100 high."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -14,11 +14,17 @@ class Plot:
     y_label: str
     x_most: float = 1
     y_most: float = 1
+    y_least: float = 0
+    width: int = 100
+    x_ends: tuple[str, str] | None = None  # in place of numbers
     lines: list[Json] = field(default_factory=list)
 
     def add(self, style: str, points: Iterable[Sequence[float]], name: str = "") -> "Plot":
         """`style` is a class of the page's CSS."""
-        placed = [(100 * x / self.x_most, 100 - 100 * y / self.y_most) for x, y in points]
+        height = self.y_most - self.y_least
+        placed = [
+            (self.width * x / self.x_most, 100 * (self.y_most - y) / height) for x, y in points
+        ]
         text = " ".join(f"{x:.1f},{y:.1f}" for x, y in placed)
         self.lines.append({"style": style, "points": text, "name": name})
         return self

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from vitrail.data.decode import Unreadable, decode, read_source
+from vitrail.data.decode import Unreadable, read_source
 from vitrail.data.manifest import Manifest
-from vitrail.data.measures import measure
 from vitrail.data.parallel import map_files
 from vitrail.errors import InputError
-from vitrail.files import new_folder
+from vitrail.files import Json, new_folder
 from vitrail.models.predictor import Predictor
 from vitrail.models.preprocessing import Frames
+from vitrail.serving.reading import read_case
 from vitrail.text import some
 
 
@@ -23,7 +23,8 @@ class ScoredBatch:
     """The tables are indexed by each case's first row, and lack cases that could not be read."""
 
     results: pd.DataFrame
-    measures: pd.DataFrame  # the mean over a case's images, if asked for
+    places: pd.DataFrame  # among the embeddings
+    traits: list[Json]  # of the images, if asked for
     inputs: list[str]
     unreadable: list[str]  # each file, with why
 
@@ -52,23 +53,24 @@ def score_files(
     measured: bool = False,
     each: Callable[[list[Frames]], None] = lambda case: None,
 ) -> ScoredBatch:
-    preprocessing, cases = predictor.preprocessing, _cases(predictor, manifest)
-    measures: dict[object, dict[str, float]] = {}
+    cases = _cases(predictor, manifest)
+    traits: dict[object, Json] = {}
     unreadable: list[str] = []
 
-    def load(names: list[str]) -> list[tuple[Frames, dict[str, float]]] | str:
-        loaded = []
-        for name in names:
-            if not name:
-                return "a row that names no image"
-            try:
-                image = decode(read_source(manifest.root / name), predictor.bundle.decoding)
-                if refusal := preprocessing.refusal(image):
-                    raise Unreadable(refusal)
-            except Unreadable as error:  # the rest of a bag could look falsely clear
-                return f"{manifest.root / name}: {error}"
-            loaded.append((preprocessing.frames(image), measure(image) if measured else {}))
-        return loaded
+    def load(names: list[str]) -> tuple[list[Frames], Json] | str:
+        if not all(names):
+            return "a row that names no image"
+        opened: list[Path] = []
+
+        def sources() -> Iterator[list[bytes]]:
+            for name in names:
+                opened.append(manifest.root / name)
+                yield read_source(opened[-1])
+
+        try:
+            return read_case(predictor, sources(), measured)
+        except Unreadable as error:  # the rest of a bag could look falsely clear
+            return f"{opened[-1]}: {error}"
 
     def readable() -> Iterator[list[Frames]]:
         outcomes = map_files("scoring", load, list(cases.values()))
@@ -76,18 +78,18 @@ def score_files(
             if isinstance(outcome, str):
                 unreadable.append(outcome)
             else:
-                frames, own = zip(*outcome, strict=True)
-                measures[row] = {name: sum(m[name] for m in own) / len(own) for name in own[0]}
-                each(list(frames))
-                yield list(frames)
+                frames, traits[row] = outcome
+                each(frames)
+                yield frames
 
     stream = readable()
     if (first := next(stream, None)) is None:
         raise InputError(f"No image could be read. {some(unreadable, 3)}.")
-    results = predictor.score_frames(chain([first], stream)).set_axis(list(measures))
-    inputs = ["|".join(str(manifest.root / name) for name in cases[row]) for row in measures]
-    table = pd.DataFrame(measures.values(), index=results.index)
-    return ScoredBatch(results, table, inputs, unreadable)
+    results, places = predictor.examine(chain([first], stream))
+    inputs = ["|".join(str(manifest.root / name) for name in cases[row]) for row in traits]
+    return ScoredBatch(
+        results.set_axis(list(traits)), places, [*traits.values()], inputs, unreadable
+    )
 
 
 def _cases(predictor: Predictor, manifest: Manifest) -> dict[object, list[str]]:

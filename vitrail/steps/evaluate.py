@@ -11,7 +11,7 @@ from vitrail.data.split import SIDES
 from vitrail.data.store import group_column
 from vitrail.files import Json, read_record, sha256_json, write_bytes, write_record
 from vitrail.models.bundle import Bundle, identity_of
-from vitrail.monitoring.drift import MEASURES, features, save_reference
+from vitrail.monitoring.features import MEASURES, Sample, all_traits, image_traits
 from vitrail.progress import progress
 from vitrail.project.layout import Project
 from vitrail.release.assessment import Tested
@@ -45,7 +45,8 @@ def evaluate(project: Project) -> None:
     _record_use(project, candidate, {"test_set": test_set, "external": list(digests.values())})
     mapped = store.images(test.sources.explode())
     images = [list(islice(mapped, len(sources))) for sources in test.sources]
-    tested = Tested(predictor.bundle.kind, _score(predictor, images), test.target, test.unit)
+    results, places = _examine(predictor, images)
+    tested = Tested(predictor.bundle.kind, results, test.target, test.unit)
     opponent = read_record(project.opponent_pin, PIN_FORMAT)["bundle"]
     rival, obstacle = (
         _rival(project, opponent, predictor.bundle, images, test) if opponent else (None, None)
@@ -77,8 +78,12 @@ def evaluate(project: Project) -> None:
         for n, own in pictures.items()
     ]
     write_record(folder / PICTURES, CARD_FORMAT, {"pictures": shown})
-    reference = features(tested.results, measures, attributes, acquisition)
-    save_reference(reference, test.patient, folder / "reference")
+    seen = [
+        image_traits([own], case[0])
+        for own, case in zip(measures.to_dict("records"), images, strict=True)
+    ]
+    traits = all_traits(seen, places, groups, store.attributes)
+    Sample.of(results, traits, test.patient, anonymous=False).save(folder / "reference")
     about_data = store.data_version, store.synthetic
     Evaluation(candidate, opponent, obstacle, *about_data, estimates + elsewhere, details).save(
         folder
@@ -92,8 +97,10 @@ def _record_use(project: Project, candidate: str, used: Json) -> None:
     record(project, {"event": "evaluated", "version": version, "policy": policy, **used})
 
 
-def _score(predictor: "Predictor", images: list[list[Image]]) -> pd.DataFrame:
-    return predictor.score(progress("scoring", len(images), images))
+def _examine(
+    predictor: "Predictor", images: list[list[Image]]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    return predictor.examine(map(predictor.frames, progress("scoring", len(images), images)))
 
 
 def _rival(
@@ -119,7 +126,7 @@ def _rival(
         opponent.preprocessing[k] != candidate.preprocessing[k] for k in ("stacks", "bag_column")
     ):
         return None, "it takes another sort of case (single images, volumes, or data.bag)"
-    return candidate.kind.scored(_score(predictor, images), test.target), None
+    return candidate.kind.scored(_examine(predictor, images)[0], test.target), None
 
 
 def _thirds(measures: pd.DataFrame) -> pd.DataFrame:

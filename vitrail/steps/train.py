@@ -22,7 +22,9 @@ from vitrail.training.recipe import Recipe
 log = logging.getLogger(__name__)
 
 FORMAT = 1
-_WRAP_UP_SECONDS = 2.5  # for calibration, and for handing the model to MLflow and DVC
+_WRAP_UP_SECONDS = (
+    3.5  # for calibration and familiarity, and for handing the model to MLflow and DVC
+)
 
 
 def train(project: Project) -> None:

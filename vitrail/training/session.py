@@ -20,7 +20,9 @@ from vitrail.files import Json
 from vitrail.kinds.base import Kind
 from vitrail.models import backbone
 from vitrail.models.device import computing
+from vitrail.models.familiarity import Familiarity
 from vitrail.models.network import Network
+from vitrail.models.predictor import embeddings_of
 from vitrail.models.preprocessing import Preprocessing
 from vitrail.stats.scored import Floats
 from vitrail.training import validation
@@ -49,6 +51,7 @@ _MOST_SLICES = 32
 _ORIENTATION_SAMPLE = 1500
 _LEAST_SPREAD = 0.01
 _FEWEST_STEPS = 20
+_FAMILIAR_CASES, _FAMILIAR_FRAMES = 400, 3000
 
 
 @dataclass(frozen=True)
@@ -238,6 +241,18 @@ class Session:
         merge(network)
         reached["epochs"] = reached["steps"] * plan.batch_size / len(cases)
         return Fitted(network, reached.pop("outputs"), kind, reached)
+
+    def familiarity(self, network: Network, plan: Plan, held_out: pd.Series) -> Familiarity:
+        """From the held-out cases, and as many others as it takes to have enough."""
+        everyone = self.cases(plan, plan.method == "linear")
+        order = held_out.sample(frac=1, random_state=0).sort_values(ascending=False, kind="stable")
+        most = min(_FAMILIAR_CASES, int(_FAMILIAR_FRAMES / everyone.table["count"].mean()) + 20)
+        cases = everyone.only(chosen := held_out.index.isin(order.index[:most]))
+        features, counts = cases.features(network, plan.precision), cases.table["count"].tolist()
+        patients = pd.factorize(cases.table.unit)[0]
+        return Familiarity.fit(
+            embeddings_of(features, counts), patients, held_out[chosen].to_numpy()
+        )
 
     def _run(
         self,

@@ -11,7 +11,7 @@ from torch import Tensor
 from vitrail.errors import InputError
 from vitrail.files import Json, new_folder, sha256_file, write_record
 from vitrail.kinds.base import Goals
-from vitrail.models.bundle import WEIGHTS, Bundle
+from vitrail.models.bundle import FAMILIARITY, WEIGHTS, Bundle
 from vitrail.training import validation
 from vitrail.training.job import FINAL, FORMAT, RECORD, REPLAY, Events, Job
 from vitrail.training.plan import Plan, last_only
@@ -64,6 +64,7 @@ def train_bundle(job: Job, rows: pd.DataFrame, team: Team, events: Events) -> No
     with new_folder(Path(job.folder, "bundle")) as folder:
         state = {k: v.cpu().contiguous() for k, v in fitted.network.state_dict().items()}
         save_file(state, folder / WEIGHTS)
+        session.familiarity(fitted.network, plan, held_out).save(folder / FAMILIARITY)
         preprocessing = asdict(session.preprocessing(plan.image_size))
         decoding, bands = session.store.recipe, session.store.bands
         Bundle(kind, recipe.model, plan.precision, decoding, preprocessing, bands, origin).save(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from vitrail.data.decode import dicom, nifti, pictures, slides, tiff
 from vitrail.data.decode.capping import capped
-from vitrail.data.decode.headers import dicom_keyword, read_header
+from vitrail.data.decode.headers import dicom_keyword, header_of, read_header
 from vitrail.data.decode.limits import NeedsTiles, Unreadable, check_bytes, refusing
 from vitrail.data.decode.reading import Reading
 from vitrail.data.decode.sources import is_dicom, is_image, is_series, read_source, source_files
@@ -17,6 +17,7 @@ __all__ = [
     "Unreadable",
     "decode",
     "dicom_keyword",
+    "header_of",
     "is_image",
     "is_series",
     "read",

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from vitrail.data.decode.limits import Unreadable, check_inflated_size, refusing
-from vitrail.data.decode.sources import has_preamble, is_dicom_file, source_files
+from vitrail.data.decode.sources import has_preamble, is_dicom, is_dicom_file, source_files
 from vitrail.errors import InputError
 from vitrail.text import column_key, did_you_mean
 
@@ -127,23 +127,34 @@ def anonymous_fields(first: Any, series: Sequence[Any]) -> dict[str, str]:
 
 def read_header(path: Path, keywords: Sequence[str]) -> dict[str, str]:
     """Fields of a file, or of the first image of a series folder. "" for an absent one."""
-    keyword_of = {name: dicom_keyword(name) for name in keywords}
-    needed = [*keyword_of.values(), "SpecificCharacterSet"]
-    if "PatientAge" in needed:
-        needed += _AGE_FROM
-    files = source_files(path)
-    if in_folder := files != [path]:
-        needed.append("Rows")
+    keyword_of, files = {name: dicom_keyword(name) for name in keywords}, source_files(path)
+    in_folder = files != [path]
     with refusing("DICOM"):
         for file in filter(is_dicom_file, files):
             with file.open("rb") as stream:
-                header = parse(stream, [tag_of(keyword) for keyword in needed])
-            if not in_folder or field(header, "Rows"):
-                return {
-                    name: text(header, keyword) or (_age(header) if keyword == "PatientAge" else "")
-                    for name, keyword in keyword_of.items()
-                }
+                if (found := _fields(stream, keyword_of, of_image=in_folder)) is not None:
+                    return found
     raise Unreadable("a folder with no DICOM image in it" if in_folder else "not a DICOM file")
+
+
+def header_of(files: Sequence[bytes], keywords: Sequence[str]) -> dict[str, str]:
+    """The fields of the first DICOM file among these contents, and none if there is none."""
+    first = next(filter(is_dicom, files), None)
+    with refusing("DICOM"):
+        return (first and _fields(io.BytesIO(first), {k: k for k in keywords}, False)) or {}
+
+
+def _fields(stream: BinaryIO, keyword_of: dict[str, str], of_image: bool) -> dict[str, str] | None:
+    needed = [*keyword_of.values(), "SpecificCharacterSet", *["Rows"] * of_image]
+    if "PatientAge" in needed:
+        needed += _AGE_FROM
+    header = parse(stream, [tag_of(keyword) for keyword in needed])
+    if of_image and not field(header, "Rows"):
+        return None
+    return {
+        name: text(header, keyword) or (_age(header) if keyword == "PatientAge" else "")
+        for name, keyword in keyword_of.items()
+    }
 
 
 def _age(header: Any) -> str:

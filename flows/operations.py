@@ -1,0 +1,40 @@
+"""After release: watch the champion, and replace it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from prefect import flow
+
+from vitrail import tasks
+from vitrail.files import Json
+from vitrail.flows.roadmap import roadmap
+from vitrail.monitoring.performance import ON_LABELS
+from vitrail.steps.release import Outcome
+
+Action = Literal["nothing", "retrain", "rollback"]
+
+
+@dataclass(frozen=True)
+class Watched:
+    alerts: list[Json]
+    rolled_back: bool
+    retrained: Outcome | None
+
+
+@flow(persist_result=False)
+def retrain(project: str = ".") -> Outcome | None:
+    """The roadmap on the grown data. If nothing has grown or changed, nothing is trained."""
+    tasks.fetch(project)
+    return roadmap(project)
+
+
+@flow(persist_result=False)
+def monitor(
+    project: str = ".", on_drift: Action = "nothing", on_performance: Action = "nothing"
+) -> Watched:
+    """Is it still right?"""
+    alerts = tasks.monitor(project)
+    actions = {a["id"]: on_performance if a["kind"] in ON_LABELS else on_drift for a in alerts}
+    grave = [id_ for id_, action in actions.items() if action == "rollback"]
+    rolled_back = bool(grave) and tasks.roll_back(project, grave)
+    return Watched(alerts, rolled_back, retrain(project) if "retrain" in actions.values() else None)

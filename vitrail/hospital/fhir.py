@@ -1,0 +1,62 @@
+"""A result as a FHIR R4 transaction, with an Observation and a DiagnosticReport."""
+
+from vitrail.files import Json, json_bytes
+from vitrail.hospital.result import Result
+
+_TERMS = "http://terminology.hl7.org/CodeSystem"
+_UCUM = {"system": "http://unitsofmeasure.org", "code": "1"}
+
+
+def _concept(system: str, code: str) -> Json:
+    return {"coding": [{"system": f"{_TERMS}/{system}", "code": code}]}
+
+
+def transaction(result: Result) -> bytes:
+    """Both are PUT under the prediction's id, so that sending it twice makes one of each."""
+    id_, moment = result.answer["id"], result.time.isoformat(timespec="seconds")
+    uid = {"system": "urn:dicom:uid", "value": f"urn:oid:{result.field('StudyInstanceUID')}"}
+    study = [{"type": "ImagingStudy", "identifier": uid}]
+    shared: Json = {
+        "id": id_,
+        "identifier": [{"system": "urn:ietf:rfc:3986", "value": f"urn:uuid:{id_}"}],
+        "status": "preliminary",
+        "code": {"text": result.problem},
+        "issued": moment,
+    }
+    if patient := result.field("PatientID"):
+        issuer = result.field("IssuerOfPatientID")
+        identifier = {"value": patient} | ({"assigner": {"display": issuer}} if issuer else {})
+        shared["subject"] = {"type": "Patient", "identifier": identifier}
+    if accession := result.field("AccessionNumber"):
+        identifier = {"type": _concept("v2-0203", "ACSN"), "value": accession}
+        shared["basedOn"] = [{"type": "ServiceRequest", "identifier": identifier}]
+    observation = {
+        "resourceType": "Observation",
+        **shared,
+        "category": [_concept("observation-category", "imaging")],
+        "device": {"display": f"{result.problem}, version {result.answer['model']}"},
+        "derivedFrom": study,
+        "note": [{"text": result.conclusion}],
+    }
+    if result.decided:
+        observation["valueCodeableConcept"] = {"text": result.decision}
+    else:
+        observation["dataAbsentReason"] = _concept("data-absent-reason", "unknown")
+    if result.scores:
+        observation["component"] = [
+            {"code": {"text": f"Probability of {name}"}, "valueQuantity": {"value": score, **_UCUM}}
+            for name, score in result.scores.items()
+        ]
+    report = {
+        "resourceType": "DiagnosticReport",
+        **shared,
+        "category": [_concept("v2-0074", "RAD")],
+        "imagingStudy": study,
+        "result": [{"reference": f"Observation/{id_}"}],
+        "conclusion": result.conclusion,
+    }
+    entries = [
+        {"resource": own, "request": {"method": "PUT", "url": f"{own['resourceType']}/{id_}"}}
+        for own in (observation, report)
+    ]
+    return json_bytes({"resourceType": "Bundle", "type": "transaction", "entry": entries})

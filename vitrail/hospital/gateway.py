@@ -1,0 +1,102 @@
+"""From the inbox, through the model, to the outboxes."""
+
+import logging
+import time
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from functools import partial
+
+from vitrail.errors import InputError
+from vitrail.files import Json
+from vitrail.hospital.channels import channels_of
+from vitrail.hospital.dicomweb import Poller
+from vitrail.hospital.inbox import INSTANCE, SERIES, STUDY, Inbox, Received, dataset_of
+from vitrail.hospital.outbox import Outbox
+from vitrail.hospital.receiver import receiving
+from vitrail.hospital.result import Result
+from vitrail.models.bundle import Bundle
+from vitrail.project.layout import Project
+from vitrail.release.ledger import read_ledger
+from vitrail.serving.chores import chore, fault_of
+from vitrail.serving.intake import Upload
+from vitrail.serving.service import Service, Unavailable, answer_of
+
+log = logging.getLogger(__name__)
+
+_ROUND_SECONDS, _RETRY_SECONDS = 0.25, 60
+
+
+class Gateway:
+    def __init__(self, project: Project, service: Service) -> None:
+        self.project, self.service, self.settings = project, service, service.config.hospital
+        self.inbox = Inbox(project.hospital, service.intake.key, self.settings)
+        self.outboxes = {
+            name: Outbox(project.hospital / f"to-{name}", channel, self._count)
+            for name, channel in channels_of(self.settings).items()
+        }
+        self._resting: dict[str, float] = {}  # cases that failed, until when
+        self._stopping = False
+
+    def _count(self, event: str) -> None:
+        self.service.metrics.hospital.labels(event).inc()
+
+    def start(self, stack: ExitStack) -> None:
+        backlog, settings = self.service.metrics.backlog, self.settings
+        backlog.labels("inbox").set_function(lambda: len(list(self.inbox.waiting.iterdir())))
+        for name, outbox in self.outboxes.items():
+            backlog.labels(name).set_function(partial(lambda own: len(own.waiting()), outbox))
+            stack.enter_context(chore(f"Delivery by {name}", outbox.send, _ROUND_SECONDS))
+        stack.enter_context(chore("Answering studies", self._answer_all, _ROUND_SECONDS))
+        stack.callback(setattr, self, "_stopping", True)
+        if settings.watch is not None:
+            poll = Poller(self.inbox, self._count).poll
+            stack.enter_context(chore("Asking for new studies", poll, settings.poll_seconds))
+        if settings.callers:
+            most_bytes = int(self.service.config.serve.max_megabytes * 1e6)
+            stack.enter_context(receiving(self.inbox, most_bytes, self._count))
+
+    def _answer_all(self) -> None:
+        if not (champion := self.service.lineup.champion):
+            return
+        takes = champion.predictor.preprocessing
+        level = STUDY if takes.bag_column else SERIES if takes.stacks else INSTANCE
+        self._resting = {k: until for k, until in self._resting.items() if until > time.monotonic()}
+        for case in self.inbox.cases(level):
+            if self._stopping:
+                return
+            try:
+                if case.id not in self._resting:
+                    self._answer(case)
+            except Unavailable:
+                return
+            except Exception as error:  # one bad study must not hold up the rest
+                self._resting[case.id] = time.monotonic() + _RETRY_SECONDS
+                log.error("Case %s failed, and will be tried again: %s", case.id, fault_of(error))
+
+    def _answer(self, case: Received) -> None:
+        """Every step may be repeated after a crash, and gives the same result."""
+        files, answer = case.contents(), dict[str, object]()
+        if (row := self.service.log.answered(case.id)) is None:
+            drawn = self.settings.heat_map and bool({"dicom", "dicomweb"} & set(self.outboxes))
+            try:
+                answer = self.service.submit(Upload(files, {}, drawn, case.id)).result()
+            except InputError as error:
+                log.warning("Case %s gets no result: %s", case.id, error)
+                self._count("unreadable")
+                self.inbox.close(case)
+                return
+            row = self.service.log.answered(case.id)
+        assert row
+        moment = datetime.fromtimestamp(row["time"], UTC).astimezone()
+        sources = [dataset_of(content) for content in files]
+        result = Result(
+            answer or self._recall(row), self.service.config.problem.name, moment, sources
+        )
+        for outbox in self.outboxes.values():
+            outbox.put(case.id, outbox.channel.messages(result))
+        self._count("answered")
+        self.inbox.close(case)
+
+    def _recall(self, row: Json) -> Json:
+        identity = read_ledger(self.project).identity(row["model"])
+        return answer_of(row, Bundle.load(self.project.bundle(identity), identity))

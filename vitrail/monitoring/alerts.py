@@ -1,0 +1,60 @@
+"""Enter alerts in the ledger, and pass them on. Neither place gets a cell value."""
+
+import html
+import os
+from collections.abc import Sequence
+from functools import partial
+
+from vitrail.errors import VitrailError
+from vitrail.files import Json
+from vitrail.project import database
+from vitrail.project.layout import Project
+from vitrail.release.ledger import Ledger, append, read_ledger
+
+WEBHOOK = "VITRAIL_WEBHOOK"
+_SENT = "webhook has entries up to"
+
+
+def raise_alerts(project: Project, version: int, alerts: Sequence[Json], min_shift: float) -> None:
+    """An open alert is not entered again, nor is an accepted one until it grows by `min_shift`."""
+
+    def decide(alert: Json, ledger: Ledger) -> Json | None:
+        accepted = ledger.accepted.get(alert["id"])
+        if alert["id"] in ledger.raised or (
+            accepted and alert["size"] < accepted["size"] + min_shift
+        ):
+            return None
+        entry = {key: alert[key] for key in ("id", "kind", "size")}
+        return entry | {"event": "alert", "version": version, "message": alert["summary"]}
+
+    for alert in alerts:
+        append(project, partial(decide, alert))
+
+
+def notify(project: Project, problem: str) -> None:
+    """Post the champion's open alerts that the webhook has not had yet."""
+    if not (url := os.environ.get(WEBHOOK, "").strip()):
+        return
+    import requests
+
+    ledger = read_ledger(project)
+    with database.transaction(project) as connection:
+        sent = int(database.read_setting(connection, _SENT) or 0)
+    unsent = {entry["id"] for entry in ledger.entries[sent:] if entry["event"] == "alert"}
+    if not (alerts := [alert for alert in ledger.alerts if alert["id"] in unsent]):
+        return
+    text = " ".join([f"{problem}, version {ledger.champion}:", *(a["message"] for a in alerts)])
+    body = {"problem": problem, "champion": ledger.champion, "alerts": alerts}
+    body["text"] = html.escape(text, quote=False)  # chat tools read < and & as markup
+    try:
+        status = requests.post(url, json=body, timeout=10, allow_redirects=False).status_code
+        fault = "" if status < 300 else f"status {status}"
+    except requests.RequestException as error:  # its message has the URL, which may be a secret
+        fault = type(error).__name__
+    if fault:
+        raise VitrailError(
+            f"{WEBHOOK} did not take the alerts ({fault}). They are in the ledger, and the next "
+            "`vitrail monitor` sends them again."
+        )
+    with database.transaction(project) as connection:
+        database.write_setting(connection, _SENT, str(len(ledger.entries)))

@@ -1,0 +1,67 @@
+"""Join labels that arrive late to the predictions that they are about."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import pandas as pd
+
+from vitrail.data.tables import find_column, read_table
+from vitrail.errors import InputError
+from vitrail.files import Json
+from vitrail.kinds.base import Kind
+from vitrail.monitoring.log import KEYS, PredictionLog
+from vitrail.problem.config import Data
+from vitrail.project.key import Key
+from vitrail.text import fold, some
+
+
+def join_labels(
+    log: PredictionLog, path: Path, data: Data, key: Key, kind_of: Callable[[int], Kind]
+) -> Json:
+    """All of the table is entered, or none. A label replaces an earlier one; a blank does not."""
+    table = read_table(path, [*KEYS, "label", data.label])
+    columns = {name: own for name in KEYS if (own := find_column(table, name))}
+    label = find_column(table, "label") or find_column(table, data.label)
+    if not columns or not label:
+        raise InputError(
+            f"{path}: expected the column `label` and one of `id`, `study` or `accession`, found "
+            f"{some(list(table), 12)}. Rename them."
+        )
+    found, left = [], table
+    for name, column in columns.items():  # a row goes by its most exact key that finds anything
+        cells = left[column][left[column] != ""]
+        keys = cells.map(fold) if name == "id" else key.pseudonyms(name, cells)
+        rows = pd.DataFrame(log.find(name, keys.unique().tolist()), columns=_FOUND)
+        found.append(keys.rename("key").rename_axis("row").reset_index().merge(rows, on="key"))
+        left = left.drop(found[-1].row.unique())
+    matches = pd.concat(found, ignore_index=True)
+    changes: dict[int, str] = {}
+    for model, own in matches.groupby("model"):
+        changes |= _changes(path, own, table[label], kind_of(model), data)
+    log.set_targets(changes)
+    return {"rows": len(table), "matched": len(table) - len(left), "new": len(changes)}
+
+
+_FOUND = ["number", "model", "target", "key"]
+
+
+def _changes(
+    path: Path, matches: pd.DataFrame, cells: pd.Series, kind: Kind, data: Data
+) -> dict[int, str]:
+    targets = kind.read_later_targets(cells[matches.row.unique()], data.target_rules)
+    if targets.isna().any():
+        row = targets.isna().idxmax()
+        classes = list(kind.strata(targets[:0]))
+        raise InputError(
+            f"{path}: row {row}, column `{cells.name}`: expected one of {some(classes, 10)}, found "
+            f"`{cells[row]}`. Correct it, or map it in data.label_map."
+        )
+    given = matches.assign(new=matches.row.map(targets)).query("new != ''")
+    if len(mixed := given[given.groupby("number").new.transform("nunique") > 1]):
+        rows = mixed.row[mixed.number == mixed.number.iloc[0]].tolist()
+        raise InputError(
+            f"{path}: row {some(rows)}: expected one label for one prediction, found several. "
+            "Keep the right one or, where a study's images differ, label them by `id`."
+        )
+    changed = given[given.new != given.target]
+    return dict(zip(changed.number.tolist(), changed.new.tolist(), strict=True))

@@ -1,0 +1,156 @@
+"""The prediction log. It holds results and features under pseudonyms, and no image, id or name."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import sqlalchemy as sql
+
+from vitrail.files import Json, check_format
+from vitrail.project import database
+from vitrail.project.layout import Project
+from vitrail.project.servers import Sqlite
+
+FORMAT = 1
+DAY = 86_400
+# An answer came from the `champion` or a `canary`. Nobody saw a `shadow`'s.
+SHADOW, UNREADABLE = "shadow", "unreadable"
+KEYS = ("id", "study", "accession")  # by which a label finds its predictions
+
+_schema = sql.MetaData()
+_Number = sql.BigInteger().with_variant(sql.Integer, "sqlite")
+_formats = sql.Table("log_format", _schema, sql.Column("format", sql.Integer, primary_key=True))
+_rows = sql.Table(
+    "predictions",
+    _schema,
+    sql.Column("number", _Number, primary_key=True),
+    sql.Column("id", sql.Text, nullable=False),
+    sql.Column("time", sql.Double, nullable=False, index=True),
+    sql.Column("model", sql.Integer, nullable=False),
+    sql.Column("role", sql.Text, nullable=False),
+    sql.Column("patient", sql.Text),
+    sql.Column("study", sql.Text),
+    sql.Column("accession", sql.Text),
+    sql.Column("source", sql.Text),  # stands for the files' content
+    sql.Column("record", sql.JSON),  # results, traits, place and groups
+    sql.Column("target", sql.Text),
+    sql.Column("labelled", sql.BigInteger),  # microseconds since 1970
+    sql.UniqueConstraint("id", "model"),
+    sql.Index("predictions_model", "model", "number"),
+    sqlite_autoincrement=True,
+)
+for _name in ("patient", "study", "accession", "labelled"):
+    _given = _rows.c[_name].is_not(None)
+    sql.Index(f"predictions_{_name}", _rows.c[_name], sqlite_where=_given, postgresql_where=_given)
+_looks = sql.Table(
+    "looks",
+    _schema,
+    sql.Column("model", sql.Integer, primary_key=True),
+    sql.Column("sort", sql.Text, primary_key=True),
+    sql.Column("upto", sql.BigInteger, primary_key=True),
+    sql.Column("time", sql.Double, nullable=False),
+    sql.Column("summary", sql.JSON, nullable=False),
+)
+_BLANK = dict.fromkeys(("patient", "study", "accession", "source", "record"))
+
+
+class PredictionLog:
+    def __init__(self, project: Project) -> None:
+        database.require_database(project)
+        self._server = database.server_of(project, Sqlite(project.prediction_log))
+        self._engine = self._server.engine(pooled=True)
+        self._insert = database.inserting_new(self._engine.dialect, _rows)
+        with self._connected() as connection:
+            self._server.extend(connection, _schema)
+            found = connection.scalar(sql.select(sql.func.max(_formats.c.format)))
+            check_format("The prediction log", found or FORMAT, FORMAT)
+            if found is None:
+                database.insert_new(connection, _formats, {"format": FORMAT})
+
+    def __enter__(self) -> "PredictionLog":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def _connected(self) -> Iterator[sql.Connection]:
+        with database.connected(self._server, self._engine) as connection:
+            yield connection
+
+    def _select(self, query: Any) -> list[Json]:
+        with self._connected() as connection:
+            return [dict(row) for row in connection.execute(query).mappings()]
+
+    def add(self, rows: Sequence[Json]) -> None:
+        """They are on disk when this returns."""
+        with self._connected() as connection:
+            connection.execute(self._insert, [_BLANK | row for row in rows])
+
+    def answered(self, id_: str) -> Json | None:
+        query = _rows.select().where(_rows.c.id == id_, _rows.c.role.not_in([SHADOW, UNREADABLE]))
+        return next(iter(self._select(query)), None)
+
+    def numbers(self, model: int, after: int, labelled_after: int | None = None) -> list[int]:
+        query = sql.select(_rows.c.number).where(_rows.c.model == model, _rows.c.number > after)
+        if labelled_after is not None:
+            query = query.where(_rows.c.labelled > labelled_after)
+        with self._connected() as connection:
+            return sorted(connection.scalars(query))
+
+    def latest(
+        self,
+        model: int,
+        count: int,
+        upto: int | None = None,
+        after: int = 0,
+        labelled: bool = False,
+    ) -> list[Json]:
+        """Oldest first."""
+        query = _rows.select().where(_rows.c.model == model, _rows.c.number > after)
+        if upto is not None:
+            query = query.where(_rows.c.number <= upto)
+        if labelled:
+            query = query.where(_rows.c.labelled.is_not(None), _rows.c.target != "")
+        return self._select(query.order_by(_rows.c.number.desc()).limit(count))[::-1]
+
+    def companions(self, model: int, first: int) -> list[Json]:
+        """Other models' rows about the cases that `model` scored from row `first` on."""
+        own = sql.select(_rows.c.id).where(_rows.c.model == model, _rows.c.number >= first)
+        return self._select(_rows.select().where(_rows.c.model != model, _rows.c.id.in_(own)))
+
+    def find(self, key: str, values: Sequence[str]) -> list[Json]:
+        columns = (_rows.c.number, _rows.c.model, _rows.c.target, _rows.c[key].label("key"))
+        query = sql.select(*columns).where(_rows.c.role != UNREADABLE)
+        parts = (values[start : start + 5000] for start in range(0, len(values), 5000))
+        return [row for part in parts for row in self._select(query.where(_rows.c[key].in_(part)))]
+
+    def set_targets(self, by_number: Mapping[int, str]) -> None:
+        change = _rows.update().where(_rows.c.number == sql.bindparam("row"))
+        now = time.time_ns() // 1000
+        if rows := [{"row": n, "target": own, "labelled": now} for n, own in by_number.items()]:
+            with self._connected() as connection:
+                connection.execute(change, rows)
+
+    def last_labelled(self) -> int:
+        query = sql.select(sql.func.max(_rows.c.labelled)).where(_rows.c.labelled.is_not(None))
+        with self._connected() as connection:
+            return connection.scalar(query) or 0
+
+    def looks(self) -> list[Json]:
+        """What monitoring has found so far, oldest first. They hold counts and estimates only."""
+        return self._select(_looks.select().order_by(_looks.c.upto))
+
+    def keep_look(self, look: Json) -> None:
+        same = [column == look[column.name] for column in _looks.primary_key]
+        with self._connected() as connection:
+            database.insert_new(connection, _looks, look)
+            connection.execute(_looks.update().where(*same).values(summary=look["summary"]))
+
+    def expire(self, days: float) -> None:
+        with self._connected() as connection:
+            gone = connection.execute(_rows.delete().where(_rows.c.time < time.time() - days * DAY))
+        if gone.rowcount:
+            with self._connected() as connection:
+                self._server.scrub(connection)

@@ -1,0 +1,60 @@
+const by = (id) => document.getElementById(id);
+let latest = 0;
+
+function show(answer) {
+  const doubt = answer.unfamiliar
+    ? "This image is unlike those that the model was built on. Do not rely on its scores."
+    : answer.abstain
+      ? `The model abstains. Not ruled out: ${answer.possible.join(", ") || "no finding"}.`
+      : "";
+  by("decision").textContent = doubt ? "No decision" : answer.prediction.replaceAll("|", ", ") || "No finding";
+  by("doubt").textContent = doubt;
+  by("doubt").hidden = !doubt;
+  by("synthetic").hidden = !answer.synthetic;
+  by("scores").replaceChildren();
+  for (const [name, score] of Object.entries(answer.scores).sort((a, b) => b[1] - a[1])) {
+    const row = by("scores").insertRow();
+    row.insertCell().textContent = name;
+    Object.assign(row.insertCell(), { className: "number", textContent: score.toFixed(3) });
+    const bar = row.insertCell().appendChild(document.createElement("span"));
+    bar.className = "bar";
+    bar.appendChild(document.createElement("i")).style.width = `${100 * score}%`;
+  }
+  by("map").src = `data:image/png;base64,${answer.heat_map.png}`;
+  by("about").textContent = `Where the model finds evidence for ${answer.heat_map.about}.`;
+  by("origin").textContent = `Version ${answer.model}, prediction ${answer.id}`;
+  by("result").hidden = false;
+}
+
+async function send(files) {
+  if (!files.length) return;
+  const turn = ++latest;
+  const body = new FormData();
+  const label = files.length > 1 ? `${files.length} files` : files[0].name;
+  for (const file of files) body.append("file", file, "image");
+  body.append("heat_map", "true");
+  // An earlier image's result must never stand beside this one's name.
+  by("result").hidden = true;
+  by("status").textContent = `Scoring ${label}…`;
+  try {
+    const headers = by("token") ? { Authorization: `Bearer ${by("token").value.trim()}` } : {};
+    const reply = await fetch("v1/predict", { method: "POST", body, headers });
+    const answer = await reply.json();
+    if (turn !== latest) return;
+    if (!reply.ok) throw new Error(reply.status === 401 ? "Enter the server's token." : answer.detail);
+    show(answer);
+    by("status").textContent = label;
+  } catch (error) {
+    if (turn === latest) by("status").textContent = `No result for ${label}. ${error.message}`;
+  }
+}
+
+by("file").addEventListener("change", (event) => {
+  send([...event.target.files]);
+  event.target.value = "";
+});
+addEventListener("dragover", (event) => event.preventDefault());
+addEventListener("drop", (event) => {
+  event.preventDefault();
+  send([...event.dataTransfer.files]);
+});

@@ -1,0 +1,122 @@
+"""From an upload to a case that names nobody."""
+
+import hashlib
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import pandas as pd
+
+from vitrail.data.decode import Unreadable, dicom_keyword, header_of
+from vitrail.data.decode.sources import is_dicom
+from vitrail.data.digests import source_digest
+from vitrail.data.groups import to_groups
+from vitrail.data.manifest import DICOM, is_header
+from vitrail.errors import InputError
+from vitrail.files import Json
+from vitrail.models.predictor import Predictor
+from vitrail.models.preprocessing import Frames
+from vitrail.problem.config import Config
+from vitrail.project.key import Key
+from vitrail.serving.reading import read_case
+from vitrail.text import column_key
+
+MAX_FIELD = 128  # characters
+_IDS = {"patient": "PatientID", "study": "StudyInstanceUID", "accession": "AccessionNumber"}
+
+
+@dataclass(frozen=True)
+class Upload:
+    files: Sequence[bytes]
+    fields: Mapping[str, str] = field(default_factory=dict)
+    heat_map: bool = False
+    id: str = field(default_factory=lambda: str(uuid.uuid4()))
+
+
+@dataclass(frozen=True)
+class Case:
+    frames: list[Frames]
+    traits: Json
+    groups: dict[str, str]
+    names: Json  # pseudonyms, as the log takes them
+    ignored: list[str]  # fields that this model has no use for
+
+    def entry(self, results: Json, place: Json) -> Json:
+        """For the prediction log."""
+        record = {"results": results, "traits": self.traits, "place": place, "groups": self.groups}
+        return self.names | {"record": record}
+
+
+def _field_key(name: str) -> str:
+    return column_key(name).removeprefix(DICOM)
+
+
+class Intake:
+    def __init__(self, config: Config, key: Key) -> None:
+        self.key, self.missing = key, tuple(config.data.missing)
+        self.headers = {_field_key(k): keyword for k, keyword in config.serve.headers.items()}
+        self.id_headers = dict(_IDS)
+        if is_header(patient := config.data.patient):
+            self.id_headers["patient"] = _keyword(patient)
+
+    def identify(self, upload: Upload, columns: Sequence[str] = ()) -> dict[str, str]:
+        """The ids and those of `columns` that it has. A field overrides the DICOM header."""
+        keywords = self.id_headers | {
+            column: keyword
+            for column in columns
+            if (keyword := self.headers.get(_field_key(column)) or _keyword(column))
+        }
+        header = header_of(upload.files, list(keywords.values()))
+        cells = {name: header[keyword] for name, keyword in keywords.items() if keyword in header}
+        fields = {_field_key(name): value.strip() for name, value in upload.fields.items()}
+        for name in (*_IDS, *columns):
+            if (own := fields.get(_field_key(name))) is not None:
+                cells[name] = own or cells.get(name, "")
+        return cells
+
+    def names(self, upload: Upload) -> Json:
+        cells = self.identify(upload)
+        digest = source_digest(hashlib.sha256(content).hexdigest() for content in upload.files)
+        ids = {role: cells.get(role, "") for role in _IDS} | {"source": digest}
+        return {role: self.key.pseudonym(role, id_) or None for role, id_ in ids.items()}
+
+    def read(self, upload: Upload, predictor: Predictor, names: Json) -> Case:
+        bands = predictor.bundle.bands
+        frames, traits = read_case(predictor, _sources(upload.files, predictor), measured=True)
+        cells = self.identify(upload, list(bands))
+        groups = {
+            column: _group(column, cells[column][:MAX_FIELD], self.missing, tuple(edges or ()))
+            for column, edges in bands.items()
+            if column in cells
+        }
+        known = set(map(_field_key, (*_IDS, *bands)))
+        ignored = [name for name in upload.fields if _field_key(name) not in known]
+        return Case(frames, traits, groups, names, ignored)
+
+
+def _keyword(column: str) -> str:
+    return dicom_keyword(column.partition(":")[2].strip()) if is_header(column) else ""
+
+
+@lru_cache(10_000)
+def _group(column: str, cell: str, missing: Sequence[str], edges: Sequence[float]) -> str:
+    return str(to_groups(column, pd.Series([cell], dtype=str), missing, edges or None).iloc[0])
+
+
+def _sources(files: Sequence[bytes], predictor: Predictor) -> list[Sequence[bytes]]:
+    """Each image of the case: a file, or the files of a series."""
+    preprocessing = predictor.preprocessing
+    if len(files) == 1:
+        return [files]
+    headers = [header_of([content], ["PatientID", "SeriesInstanceUID"]) for content in files]
+    if len({header.get("PatientID") for header in headers} - {None}) > 1:
+        raise Unreadable("has files of several patients")
+    series: dict[object, list[bytes]] = {}
+    for place, (content, header) in enumerate(zip(files, headers, strict=True)):
+        joins = preprocessing.stacks and is_dicom(content)
+        series.setdefault(header["SeriesInstanceUID"] if joins else place, []).append(content)
+    if len(series) > 1 and not preprocessing.bag_column:
+        takes = "one volume or DICOM series" if preprocessing.stacks else "one image"
+        raise InputError(f"Expected {takes}, found {len(series)}. Send each in its own request.")
+    return list(series.values())

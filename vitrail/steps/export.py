@@ -1,0 +1,97 @@
+"""Write a model as ONNX, if it scores the project's own source files as vitrail does."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from vitrail.data.decode import Unreadable, decode, read_source
+from vitrail.data.decode.capping import capped
+from vitrail.data.image import Image
+from vitrail.data.ingest import paths_of
+from vitrail.data.inventory import Inventory
+from vitrail.data.manifest import source_paths
+from vitrail.errors import CheckFailed, InputError
+from vitrail.files import Json, require_folder, write_bytes
+from vitrail.models.bundle import Bundle
+from vitrail.problem.config import load_config
+from vitrail.project.layout import Project
+from vitrail.release.ledger import read_ledger
+
+TOLERANCE = 0.005  # of a probability. Resizing in another library moves some pixels by one level.
+_CASES = 64
+_TAKES = {"uint8": "8-bit pixels", "uint16": "16-bit pixels", "int16": "Hounsfield units"}
+
+
+def export_onnx(project: Project, out: Path, model: str = "@champion") -> Json:
+    ledger = read_ledger(project)
+    identity = ledger.identity(version := ledger.resolve(model))
+    if out.suffix.lower() != ".onnx" or out.is_dir() or project.manages(out):
+        raise InputError(
+            f"--out {out}: expected an .onnx file outside the project's own. Pick one."
+        )
+    require_folder(out.parent)
+    bundle = Bundle.load(project.bundle(identity), identity)
+    if bundle.preprocessing["layout"] != "image":
+        raise InputError(
+            f"Version {version} takes volumes, slides or bags, and only a model of single images "
+            "can be written as ONNX. Use `vitrail serve`, or its MLflow model."
+        )
+    import onnxruntime
+
+    from vitrail.models.onnx_export import INPUT, to_onnx
+    from vitrail.models.predictor import Predictor
+
+    exact = Predictor(project.bundle(identity), identity, full_precision=True)
+    paths = _some_sources(project)
+    dtype = Counter(image.pixels.dtype for image in _images(paths)).most_common(1)[0][0]
+    about = {"version": version, "bundle": identity, "kind": bundle.kind.record()}
+    about |= {"unfamiliar_above": exact.familiarity.limit.item(), "origin": bundle.origin}
+    content = to_onnx(exact, dtype, about)
+
+    session, scores, cases = onnxruntime.InferenceSession(content), [], []
+    for image in _images(paths):
+        if image.pixels.dtype == dtype:
+            scores.append(session.run(None, {INPUT: image.pixels})[0])
+            cases.append([capped(image, bundle.decoding.max_side)])
+
+    def distance_from(predictor: Predictor) -> float:
+        return float(np.abs(predictor.score(cases).select_dtypes("number") - scores).max(axis=None))
+
+    if not (difference := distance_from(exact)) <= TOLERANCE:
+        raise CheckFailed(
+            f"As ONNX, version {version} gives scores up to {difference:.2g} from its own, over "
+            "the "
+            f"limit of {TOLERANCE}. Nothing was written. Use `vitrail serve`, or its MLflow model."
+        )
+    served = Predictor(project.bundle(identity), identity)
+    write_bytes(out, content)
+    return {
+        "model": version,
+        "out": str(out),
+        "takes": f"{_TAKES[dtype.name]}, as {dtype.name}",
+        "cases": len(cases),
+        "difference": difference,
+        "difference_as_served": distance_from(served) if served.is_rounded else None,
+        "synthetic": bundle.origin["synthetic"],
+    }
+
+
+def _some_sources(project: Project) -> list[Path]:
+    root = source_paths(load_config(project.params).data, project.root)[1]
+    paths = paths_of(Inventory.load(project.artifact("scan")), root)
+    return [paths[digest] for digest in sorted(paths)[:_CASES]]
+
+
+def _images(paths: list[Path]) -> Iterator[Image]:
+    """At full size, so one at a time."""
+    found = False
+    for path in paths:
+        with suppress(Unreadable):
+            if not (image := decode(read_source(path), None)).is_volume:
+                found = True
+                yield image
+    if not found:
+        raise InputError("No source image is at hand to prove the export on. Check data.manifest.")

@@ -1,0 +1,33 @@
+"""Run the server. It runs no stage, and never waits for one."""
+
+import gc
+import logging
+from contextlib import suppress
+
+from vitrail.problem.config import load_config
+from vitrail.project.layout import Project
+from vitrail.release.ledger import read_ledger
+from vitrail.serving.listener import Listener
+
+log = logging.getLogger(__name__)
+
+
+def serve(project: Project, listener: Listener, challenger: str | None, share: float) -> None:
+    config = load_config(project.params)
+    read_ledger(project).resolve("@champion")
+    with listener.bind() as bound, suppress(KeyboardInterrupt):
+        from vitrail.serving.api import create_app
+        from vitrail.serving.lineup import Challenge
+        from vitrail.serving.service import Service
+
+        with Service(
+            project, config, Challenge(challenger, share) if challenger else None
+        ) as service:
+            if config.hospital.receives:
+                from vitrail.hospital.gateway import Gateway
+
+                Gateway(project, service).start(service)
+            app = create_app(service, listener.token())
+            gc.freeze()  # or each full collection walks all of torch, while callers wait
+            log.info("Serving at %s", listener.url(bound))
+            listener.run(app, bound)
