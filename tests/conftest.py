@@ -1,6 +1,5 @@
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -10,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from helpers import BIN, SHARED, make_project, vitrail
+from helpers import BIN, SHARED, configure, free_port, lacking, make_project, vitrail
 from hypothesis import settings
 
 from vitrail.data.phantom import write_cohort
@@ -25,18 +24,11 @@ for variable in (
     "PREFECT_API_KEY",
     "VITRAIL_KEY",
     "VITRAIL_DATABASE_URL",
+    "VITRAIL_WEBHOOK",
+    "VITRAIL_DICOMWEB_AUTHORIZATION",
+    "VITRAIL_FHIR_AUTHORIZATION",
 ):
     os.environ.pop(variable, None)
-
-
-def lacking(what):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 @pytest.fixture(scope="session")
@@ -118,3 +110,27 @@ def released(tmp_path, first_run):
     folder, result = first_run
     assert result.json["promoted"], result.text
     return shutil.copytree(folder, tmp_path / "released")
+
+
+@pytest.fixture(scope="session")
+def batches(tmp_path_factory):
+    """Synthetic cohorts of other patients, from the usual sites and from a new one."""
+    folder = tmp_path_factory.mktemp("batches")
+    write_cohort(folder / "usual", 60, seed=1, faults=False)
+    write_cohort(folder / "shifted", 60, seed=2, faults=False, shifted=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def second_run(tmp_path_factory, first_run):
+    folder = shutil.copytree(first_run[0], tmp_path_factory.mktemp("second") / "project")
+    configure(folder, train={"seed": 1}, gates={"approval": "required"})
+    return folder, vitrail(folder, "run")
+
+
+@pytest.fixture
+def challenged(tmp_path, second_run):
+    """A copy of a project whose version 2 has passed, and awaits approval."""
+    folder, result = second_run
+    assert (result.json["verdict"], result.json["champion"]) == ("pass", 1), result.text
+    return shutil.copytree(folder, tmp_path / "challenged")

@@ -10,8 +10,7 @@ from pathlib import Path
 
 import pytest
 import sqlalchemy as sql
-from conftest import free_port
-from helpers import configure, make_project, vitrail
+from helpers import configure, free_port, make_project, vitrail
 
 from vitrail.errors import VitrailError
 from vitrail.project import database

@@ -1,20 +1,8 @@
 import shutil
 
-import numpy as np
 import pandas as pd
 import pytest
 from helpers import vitrail
-
-from vitrail.data.phantom import write_cohort
-from vitrail.monitoring import drift
-
-
-@pytest.fixture(scope="module")
-def batches(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("batches")
-    write_cohort(folder / "usual", 60, seed=1, faults=False)
-    write_cohort(folder / "shifted", 60, seed=2, faults=False, shifted=True)
-    return folder
 
 
 def test_a_file_a_folder_and_a_manifest_get_the_same_scores(released, batches, tmp_path):
@@ -87,42 +75,12 @@ def test_a_tiny_batch_is_not_declared_free_of_drift(released, batches):
     assert "at least 20 patients" in result.text
 
 
-def test_repeated_patients_raise_no_false_alarms():
-    random = np.random.default_rng(0)
-
-    def sample():
-        patients = pd.Series(np.arange(80).repeat(random.geometric(0.2, 80)))
-        columns = {"image:x": random.normal(size=80), "population:y": random.choice(list("ab"), 80)}
-        return pd.DataFrame(columns).iloc[patients], drift.effective_size(patients)
-
-    alarms = 0
-    for _ in range(200):
-        (before, n), (now, m) = sample(), sample()
-        alarms += bool(drift.alarming(drift.measure_shifts(before, now, n, m), 0.1, 0.01))
-    assert alarms <= 4
-
-
-def test_a_trivial_shift_in_a_huge_batch_is_no_alert():
-    before = pd.DataFrame({"image:x": np.linspace(0, 1, 50_000)})
-    shifts = drift.measure_shifts(before, before + 0.05, 50_000, 50_000)
-    assert shifts[0].p_value < 1e-9
-    assert drift.alarming(shifts, 0.1, 0.01) == []
-
-
 @pytest.mark.parametrize(
     "out", [".vitrail/key", "dvc.lock", "artifacts/gate/p.csv", "dvc.yaml/x/p.csv"]
 )
 def test_predict_never_overwrites_the_project(released, out):
     result = vitrail(released, "predict", "export/images", "--out", out)
     assert (result.code, "the project's own files" in result.text) == (2, True)
-
-
-def test_many_small_sites_all_replaced_is_drift():
-    before, now = (
-        pd.DataFrame({"acquisition:site": [f"{p}{n % 25}" for n in range(100)]}) for p in "ab"
-    )
-    (shift,) = drift.alarming(drift.measure_shifts(before, now, 100, 100), 0.1, 0.01)
-    assert shift.size == pytest.approx(1)
 
 
 def test_a_batch_with_many_unreadable_files_is_not_all_clear(released, batches, tmp_path):

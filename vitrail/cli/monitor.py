@@ -22,8 +22,9 @@ def monitor(args: Namespace) -> Reply:
     if args.input:
         return batch_summary(check_batch(project, args.input))
     result = watch_traffic(project, args.labels)
-    pass_on_alerts(project)
-    return _reply(result, [*_traffic_lines(result), f"Dashboard: {result['report']}"])
+    lines = [*_traffic_lines(result), f"Dashboard: {result['report']}"]
+    result["webhook_error"] = pass_on_alerts(project)
+    return _reply(result, lines)
 
 
 def _reply(result: Json, lines: list[str]) -> Reply:

@@ -82,6 +82,9 @@ def _dicom(pixels: NDArray[np.uint16], name: str, patient: str, site: str) -> by
     header.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
     header.SOPClassUID = SecondaryCaptureImageStorage
     header.SOPInstanceUID = generate_uid(entropy_srcs=[name])
+    header.StudyInstanceUID = generate_uid(entropy_srcs=[name, "study"])
+    header.SeriesInstanceUID = generate_uid(entropy_srcs=[name, "series"])
+    header.InstitutionName = site
     header.SyntheticData, header.Modality = "YES", "DX"
     header.PatientID, header.PatientName = patient, "SYNTHETIC^PHANTOM"
     header.WindowCenter, header.WindowWidth = 2048, 4096

@@ -213,12 +213,12 @@ class LabelKind(Kind):
 
     def table_of(self, probabilities: Floats, decided: Flags | None = None) -> pd.DataFrame:
         decided = self.decide(probabilities) if decided is None else decided
-        table = pd.DataFrame(probabilities, columns=[f"p_{name}" for name in self.classes])
-        table.insert(0, "prediction", self.targets_of(decided))
+        columns: Json = {"prediction": self.targets_of(decided)}
+        columns |= {f"p_{k}": own for k, own in zip(self.classes, probabilities.T, strict=True)}
         if self.floors:
-            table["possible"] = self.spelt(self.possible(probabilities, decided), "|".join)
-            table["abstain"] = self.in_doubt(probabilities, decided).any(axis=1)
-        return table
+            columns["possible"] = self.spelt(self.possible(probabilities, decided), "|".join)
+            columns["abstain"] = self.in_doubt(probabilities, decided).any(axis=1)
+        return pd.DataFrame(columns)
 
     def spelt(self, chosen: Flags, join: Any = json.dumps) -> NDArray[Any]:
         """Each row's classes as one text."""

@@ -141,7 +141,7 @@ def _patches(layer: Any, pixels: Tensor) -> Any:
         return layer(pixels)
     (rows, columns), weight = layer.patch_size, layer.proj.weight
     cut = pixels.unflatten(2, (-1, rows)).unflatten(4, (-1, columns)).permute(0, 2, 4, 1, 3, 5)
-    flat = cut.reshape(len(pixels), -1, weight[0].numel())
+    flat = cut.flatten(3).flatten(1, 2)
     return layer.norm(nn.functional.linear(flat, weight.flatten(1), layer.proj.bias))
 
 

@@ -3,12 +3,15 @@
 import ctypes
 import os
 import platform
-from contextlib import AbstractContextManager
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_SWITCH = threading.RLock()
 
 
 def best_device() -> torch.device:
@@ -17,7 +20,9 @@ def best_device() -> torch.device:
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
     if platform.libc_ver()[0] == "glibc":
         # Freed tensors would go back to the kernel, and a third of a step to page faults.
-        for option, size in ((_M_MMAP_THRESHOLD, 32 << 20), (_M_TRIM_THRESHOLD, 1 << 30)):
+        # Only the first arena heeds these, so other threads must share it.
+        options = {_M_MMAP_THRESHOLD: 32 << 20, _M_TRIM_THRESHOLD: 1 << 30, _M_ARENA_MAX: 1}
+        for option, size in options.items():
             ctypes.CDLL(None).mallopt(option, size)
     return torch.device("cpu")
 
@@ -27,6 +32,16 @@ def has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+
+
+@contextmanager
+def without_tf32(device: torch.device) -> Iterator[None]:
+    """It would make a full-precision score depend on the machine. All threads share the switch."""
+    if device.type != "cuda":
+        yield
+        return
+    with _SWITCH, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
 
 
 def computing(device: torch.device, precision: str) -> AbstractContextManager[Any]:

@@ -53,7 +53,7 @@ def to_onnx(predictor: Predictor, dtype: np.dtype[Any], about: dict[str, Any]) -
         INPUT, dtype, predictor.bundle.decoding.max_side, predictor.preprocessing, OPSET
     )
     first.ir_version = scoring.ir_version
-    first = onnx.compose.add_prefix(first, "resize/", rename_inputs=False, rename_outputs=False)
+    scoring = onnx.compose.add_prefix(scoring, "net/", rename_inputs=False, rename_outputs=False)
     model = onnx.compose.merge_models(first, scoring, [("resized", "frame")], name="vitrail")
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in about.items()})
     onnx.checker.check_model(model)

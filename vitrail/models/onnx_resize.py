@@ -8,14 +8,15 @@ import onnx.inliner
 
 from vitrail.models.preprocessing import Preprocessing
 
-# Integers are rounded after each pass, as OpenCV and Pillow round them.
+# Each resampling is a product with a matrix of weights, since runtimes differ in their `Resize`.
+# Integers are rounded after each pass, as OpenCV and Pillow round them, and weights have 22 bits.
 _GRAPH = """
 <opset_import: ["": {opset}, "vitrail": 1]>
 resizing ({type}[rows, columns, channels] {name}) => (float[1, 3, {side}, {side}] resized)
-<float most = {{{max_side}}}, float zero = {{0}}, float one = {{1}}, float half = {{0.5}},
- float white = {{255}}, float low = {{{low}}}, float range = {{{range}}},
+<double cap = {{{max_side}}}, double zero = {{0}}, double one = {{1}},
+ double white = {{255}}, double low = {{{low}}}, double range = {{{range}}},
  int64[1] first = {{0}}, int64[1] side = {{{side}}}, int64[2] pair = {{2, 2}},
- int64[2] none = {{0, 0}}, int64[4] frame = {{1, 3, {side}, {side}}}>
+ int64[4] whole_frame = {{1, 3, {side}, {side}}}>
 {{
     cast = Cast<to = 1>({name})
     planes = Transpose<perm = [2, 0, 1]>(cast)
@@ -23,7 +24,6 @@ resizing ({type}[rows, columns, channels] {name}) => (float[1, 3, {side}, {side}
     extent = Shape<start = 2>(native)
     lengths = Cast<to = 11>(extent)
     longest = ReduceMax(lengths)
-    cap = Cast<to = 11>(most)
     kept = Min(longest, cap)
     scaled = Mul(lengths, kept)
     exact = Div(scaled, longest)
@@ -43,33 +43,40 @@ resizing ({type}[rows, columns, channels] {name}) => (float[1, 3, {side}, {side}
     left = Shape<start = 2>(halved)
     far = GreaterOrEqual(left, twice)
     skips = ReduceMax<keepdims = 0>(far)
-    shrunk = If(skips) <then_branch = area () => (float[] averaged) {{
-        had_rows, had_columns = Split<num_outputs = 2>(left)
-        to_rows, to_columns = Split<num_outputs = 2>(target)
-        down = vitrail.Overlaps(had_rows, to_rows)
-        across = vitrail.Overlaps(had_columns, to_columns)
-        turned = Transpose(across)
-        narrow = MatMul(halved, turned)
-        averaged = MatMul(down, narrow)
-    }}, else_branch = linear () => (float[] blended) {{
-        blended = Resize<mode = "linear", axes = [2, 3]>(halved, "", "", target)
+    had_rows, had_columns = Split<num_outputs = 2>(left)
+    rows_kept, columns_kept = Split<num_outputs = 2>(target)
+    down, across = If(skips) <then_branch = area () => (double[] a, double[] b) {{
+        a = vitrail.Overlaps(had_rows, rows_kept)
+        b = vitrail.Overlaps(had_columns, columns_kept)
+    }}, else_branch = linear () => (double[] c, double[] d) {{
+        c = vitrail.Triangles(had_rows, rows_kept, zero)
+        d = vitrail.Triangles(had_columns, columns_kept, zero)
     }}>
+    turned = Transpose(across)
+    precise = Cast<to = 11>(halved)
+    narrow = MatMul(precise, turned)
+    shrunk = MatMul(down, narrow)
     capped = Round(shrunk)
 
     shifted = Sub(capped, low)
     unit = Div(shifted, range)
     clipped = Clip(unit, zero, one)
     grey = Mul(clipped, white)
-    narrowed = Resize<mode = "linear", antialias = 1, axes = [3]>(grey, "", "", side)
+    sideways = vitrail.Triangles(columns_kept, side, one)
+    upright = vitrail.Triangles(rows_kept, side, one)
+    flipped = Transpose(sideways)
+    narrowed = MatMul(grey, flipped)
     between = {between}(narrowed)
-    square = Resize<mode = "linear", antialias = 1, axes = [2]>(between, "", "", side)
+    square = MatMul(upright, between)
     levels = vitrail.HalfUp(square)
-    resized = Expand(levels, frame)
+    single = Cast<to = 1>(levels)
+    resized = Expand(single, whole_frame)
 }}
 
 <domain: "vitrail", opset_import: ["": {opset}]>
 HalfUp (x) => (y) {{
-    half = Constant<value_float = 0.5>()
+    constant = Constant<value_float = 0.5>()
+    half = CastLike(constant, x)
     raised = Add(x, half)
     y = Floor(raised)
 }}
@@ -104,9 +111,37 @@ Overlaps (had, wanted) => (weights) {{
     ends = Min(source_ends, target_ends)
     lengths = Sub(ends, starts)
     shared = Max(lengths, zero)
-    parts = Cast<to = 1>(shared)
-    total = Cast<to = 1>(n)
+    parts = Cast<to = 11>(shared)
+    total = Cast<to = 11>(n)
     weights = Div(parts, total)
+}}
+
+<domain: "vitrail", opset_import: ["": {opset}]>
+Triangles (had, wanted, antialias) => (weights) {{
+    half = Constant<value = double {{0.5}}>()
+    one = Constant<value = double {{1}}>()
+    steps = Constant<value = double {{4194304}}>()
+    column = Constant<value_ints = [1]>()
+    had_one = Squeeze(had)
+    wanted_one = Squeeze(wanted)
+    n = Cast<to = 11>(had_one)
+    m = Cast<to = 11>(wanted_one)
+    scale = Div(n, m)
+    widened = Mul(scale, antialias)
+    reach = Max(widened, one)
+    sources = Range(half, n, one)
+    middles = Range(half, m, one)
+    targets = Unsqueeze(middles, column)
+    centres = Mul(targets, scale)
+    offsets = Sub(sources, centres)
+    distances = Abs(offsets)
+    nearness = Sub(reach, distances)
+    parts = Relu(nearness)
+    totals = ReduceSum(parts, column)
+    shares = Div(parts, totals)
+    fine = Mul(shares, steps)
+    fixed = Round(fine)
+    weights = Div(fixed, steps)
 }}
 """
 

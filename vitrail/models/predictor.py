@@ -16,7 +16,7 @@ from vitrail.data.image import Image
 from vitrail.errors import InputError, VitrailError
 from vitrail.models.backbone import build_encoder
 from vitrail.models.bundle import FAMILIARITY, WEIGHTS, Bundle
-from vitrail.models.device import best_device, computing, has_bf16
+from vitrail.models.device import best_device, computing, has_bf16, without_tf32
 from vitrail.models.familiarity import Familiarity
 from vitrail.models.network import Network
 from vitrail.models.preprocessing import Frames, Preprocessing
@@ -24,7 +24,7 @@ from vitrail.stats.scored import Floats
 
 _BURST = 1024
 _BATCH = {"cpu": 16, "cuda": 128}
-_SMALLER = {"cpu": (1, 2, 3, 4, 6, 8, 10, 12), "cuda": (1, 4, 16, 64)}
+_SMALLER = {"cpu": (*range(1, 11), 12, 14), "cuda": (1, 4, 16, 64)}
 
 
 def _batches(frames: Iterator[NDArray[np.uint8]], size: int) -> Iterator[list[NDArray[np.uint8]]]:
@@ -45,8 +45,7 @@ def features_of(
     full = _BATCH[device.type]
     if network.training:
         network.eval()
-    # TF32 would make a full-precision score depend on the machine that computed it.
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False), computing(device, precision):
+    with without_tf32(device), computing(device, precision):
         for some in _batches(waiting, full):
             size = min(size for size in (*sizes, full) if size >= len(some))
             batch = np.zeros((size, max(3, len(some[0])), *some[0].shape[1:]), np.uint8)

@@ -65,15 +65,18 @@ class Look:
 def look(
     reference: Sample, recent: Sample, window: int, min_shift: float, false_alarm_rate: float
 ) -> Look:
-    """At the last `window` of the `recent` cases, overall and within each group."""
-    pair = _Pair(reference, recent)
-    places = np.arange(len(recent))[-window:]
-    shifts = list(pair.shifts(np.arange(len(reference)), places))
-    within = list(pair.group_shifts(places[0]))
+    """At the last `window` of the `recent` cases, overall and within each group.
+
+    Twice as many are looked at too, since a shift that lasts shows better there.
+    """
+    pair, before, now = _Pair(reference, recent), np.arange(len(reference)), np.arange(len(recent))
+    shifts = list(pair.shifts(before, now[-window:]))
+    longer = list(pair.shifts(before, now[-2 * window :])) if len(now) > window else []
+    within = list(pair.group_shifts(now[-window:][0]))
     rate = false_alarm_rate * _ON_GROUPS * bool(within)
     found = _alarming(within, min_shift, rate)
     alarms: dict[object, Shift] = {}
-    for shift in _alarming(shifts, min_shift, false_alarm_rate - rate):
+    for shift in _alarming(shifts + longer, min_shift, false_alarm_rate - rate):
         groups = [own.group for own in found if own.feature == shift.feature]
         seen = [f"{column} `{value}`" for group in groups for column, value in group.items()]
         detail = shift.detail + f". It shows in {some(seen, 3)}" * bool(seen)

@@ -53,7 +53,7 @@ class Watch:
         size = max(self.settings.window, math.ceil(len(numbers) / _MOST_WINDOWS))
         size, seen = min(size, _LARGEST_WINDOW), 0
         for end in _ends(len(numbers), size):
-            rows = self.log.latest(self.version, size + _EARLIER_CASES, numbers[end - 1])
+            rows = self.log.latest(self.version, size + max(size, _EARLIER_CASES), numbers[end - 1])
             if summary := self._window(rows, size):
                 self._keep(DRIFT, numbers[end - 1], summary)
                 seen = end

@@ -1,11 +1,13 @@
 """Which models a server holds. They follow the ledger."""
 
 import logging
-import threading
+from copy import deepcopy
 from dataclasses import dataclass
+from functools import cached_property
 
 from vitrail.errors import CheckFailed, InputError, VitrailError
 from vitrail.files import Json
+from vitrail.models.explain import Explainer
 from vitrail.models.predictor import Predictor
 from vitrail.project.layout import Project
 from vitrail.release.ledger import Ledger, append, ledger_head, read_ledger
@@ -18,6 +20,11 @@ log = logging.getLogger(__name__)
 class Model:
     version: int
     predictor: Predictor
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        """It alters the network as it works, so it has its own."""
+        return Explainer(deepcopy(self.predictor))
 
 
 @dataclass(frozen=True)
@@ -35,10 +42,8 @@ class Lineup:
 
 
 class Follower:
-    def __init__(
-        self, project: Project, challenge: Challenge | None, computing: threading.Lock
-    ) -> None:
-        self.project, self.computing = project, computing
+    def __init__(self, project: Project, challenge: Challenge | None) -> None:
+        self.project = project
         self.lineup, self._head = Lineup(), ""
         self._models: dict[int, Model] = {}
         ledger = read_ledger(project)
@@ -105,8 +110,7 @@ class Follower:
         if version not in self._models:
             identity = ledger.identity(version)
             predictor = Predictor(self.project.bundle(identity), identity)
-            with self.computing:
-                predictor.tighten()
+            predictor.tighten()
             self._models[version] = Model(version, predictor)
         return self._models[version]
 

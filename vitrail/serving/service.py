@@ -2,8 +2,6 @@
 
 import base64
 import logging
-import queue
-import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -11,13 +9,14 @@ from dataclasses import dataclass
 from itertools import groupby
 
 import pandas as pd
+import torch
+from threadpoolctl import threadpool_limits
 
 from vitrail.data.decode import Unreadable
 from vitrail.data.parallel import cores
 from vitrail.errors import VitrailError
 from vitrail.files import Json
 from vitrail.models.bundle import Bundle
-from vitrail.models.explain import Explainer
 from vitrail.models.heat_map import draw
 from vitrail.monitoring.log import SHADOW, UNREADABLE, PredictionLog
 from vitrail.monitoring.retention import expire
@@ -26,12 +25,13 @@ from vitrail.project.key import load_key
 from vitrail.project.layout import Project
 from vitrail.serving.chores import chore, fault_of
 from vitrail.serving.intake import Case, Intake, Upload
+from vitrail.serving.lanes import lanes
 from vitrail.serving.lineup import Challenge, Follower, Lineup, Model
 from vitrail.serving.metrics import Metrics
 
 log = logging.getLogger(__name__)
 
-_FOLLOW_SECONDS, _EXPIRE_SECONDS = 0.5, 3600
+_FOLLOW_SECONDS, _RETRY_SECONDS, _EXPIRE_SECONDS = 0.5, 5, 3600
 
 
 class Unavailable(VitrailError):
@@ -53,21 +53,24 @@ class Service(ExitStack):
         self, project: Project, config: Config, challenge: Challenge | None = None
     ) -> None:
         super().__init__()
-        self.config, self.metrics, self._computing = config, Metrics(), threading.Lock()
-        self.follower = Follower(project, challenge, self._computing)
+        self.config, self.metrics, self.log_fault = config, Metrics(), ""
+        # One lane's cores would idle while it logs, and at each step that the server interrupts.
+        threads = torch.get_num_threads()
+        count = 1 if torch.cuda.is_available() else min(2, threads)
+        torch.set_num_threads(max(1, threads // count))
+        self.callback(torch.set_num_threads, threads)
+        self.enter_context(threadpool_limits(1, "blas"))  # its idle threads spin
+        self.follower = Follower(project, challenge)
         self.intake = Intake(config, load_key(project))
         self.log = self.enter_context(PredictionLog(project))
-        self.log_fault = ""
-        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
-        scorer = threading.Thread(target=self._score_all, name="scorer", daemon=True)
-        scorer.start()
-        self.callback(scorer.join)
-        self.callback(self._jobs.put, None)
+        self._drawer = self.enter_context(ThreadPoolExecutor(1, "drawer"))
+        self._jobs = self.enter_context(lanes(count, self._score_all, self._batch_size))
         self._readers = self.enter_context(ThreadPoolExecutor(cores(), "reader"))
         self.enter_context(chore("Following the ledger", self.follower.refresh, _FOLLOW_SECONDS))
         self.enter_context(
             chore("Retention", lambda: expire(project, config, self.log), _EXPIRE_SECONDS)
         )
+        self.enter_context(chore("Trying the log", self._retry_log, _RETRY_SECONDS))
         self.metrics.champion.set_function(
             lambda: own.version if (own := self.lineup.champion) else 0
         )
@@ -112,25 +115,18 @@ class Service(ExitStack):
                 return
         self.metrics.shadow_skipped.inc()
 
-    def _score_all(self) -> None:
-        """Nothing waits for a batch to fill: it is whatever came while the last was scored."""
-        while True:
-            waiting = [self._jobs.get()]
-            waiting += [self._jobs.get() for _ in range(self._jobs.qsize())]
-            jobs = sorted(
-                filter(None, waiting), key=lambda job: (job.role == SHADOW, job.model.version)
-            )
-            for model, own in groupby(jobs, lambda job: job.model):
-                all_, size = list(own), model.predictor.batch_size
-                for start in range(0, len(all_), size):
-                    self._score(model, all_[start : start + size])
-            if len(jobs) < len(waiting):
-                return
+    def _batch_size(self) -> int:
+        """Half costs no more a case, and leaves work for the other lane."""
+        return own.predictor.batch_size // 2 if (own := self.lineup.champion) else 1
+
+    def _score_all(self, jobs: list[_Job]) -> None:
+        jobs.sort(key=lambda job: (job.role == SHADOW, job.model.version))
+        for model, own in groupby(jobs, lambda job: job.model):
+            self._score(model, list(own))
 
     def _score(self, model: Model, jobs: list[_Job]) -> None:
         try:
-            with self._computing:
-                results, places = model.predictor.examine(job.case.frames for job in jobs)
+            results, places = model.predictor.examine(job.case.frames for job in jobs)
             rows = [
                 _row(job.id, model, job.role) | job.case.entry(result, place)
                 for job, result, place in zip(
@@ -139,15 +135,25 @@ class Service(ExitStack):
             ]
             self._write(rows)
             self.metrics.scored(rows)
-            for job, row in sorted(zip(jobs, rows, strict=True), key=lambda pair: pair[0].heat_map):
+            for job, row in zip(jobs, rows, strict=True):
                 answer = answer_of(row, model.predictor.bundle) | {"ignored": job.case.ignored}
-                job.reply.set_result(answer | (self._explain(job) if job.heat_map else {}))
+                if job.heat_map:
+                    self._drawer.submit(_reply_with_heat_map, job, answer)
+                else:
+                    job.reply.set_result(answer)
         except Exception as error:
             if not isinstance(error, Unavailable):
                 log.error("Scoring failed: %s", fault_of(error))
             for job in jobs:
                 if not job.reply.done():
                     job.reply.set_exception(error)
+
+    def _retry_log(self) -> None:
+        """While the health check fails, a balancer sends no request that could show it mended."""
+        if self.log_fault:
+            with suppress(VitrailError):
+                self.log.answered("")
+                self.log_fault = ""
 
     def _write(self, rows: list[Json]) -> None:
         try:
@@ -159,11 +165,14 @@ class Service(ExitStack):
             self.log_fault = "The prediction log cannot be written, so no answer is given."
             raise Unavailable(self.log_fault) from None
 
-    def _explain(self, job: _Job) -> Json:
-        with self._computing:
-            explanation = Explainer(job.model.predictor).explain(job.case.frames)
+
+def _reply_with_heat_map(job: _Job, answer: Json) -> None:
+    try:
+        explanation = job.model.explainer.explain(job.case.frames)
         picture = base64.b64encode(draw(explanation, ".png")).decode()
-        return {"heat_map": {"about": explanation.about, "png": picture}}
+        job.reply.set_result(answer | {"heat_map": {"about": explanation.about, "png": picture}})
+    except Exception as error:
+        job.reply.set_exception(error)
 
 
 def _records(table: pd.DataFrame) -> list[Json]:

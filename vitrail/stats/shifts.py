@@ -59,16 +59,20 @@ def compare_numbers(before: Floats, now: Floats, sides: Sides) -> tuple[float, f
 
 
 def compare_categories(before: Codes, now: Codes, sides: Sides) -> tuple[Floats, Floats, float]:
-    """Each category's share on both sides, and a p-value for any one of them, or for new ones."""
+    """Each category's share on both sides, and a p-value for any one, any set, or new ones."""
     count = max(before.max(), now.max()) + 1
     was, became = (np.bincount(own, minlength=count) / len(own) for own in (before, now))
     # As many new cases are expected in unseen categories as stood alone in theirs (Good, 1953).
     owners = np.bincount(np.unique(np.c_[before, sides.before], axis=0)[:, 0], minlength=count)
-    p_values = [_of_shares(owners[before] == 1, owners[now] == 0, sides, growth_only=True)]
-    # With two categories, one is the other's mirror.
-    tested = np.argsort(-np.abs(became - was))[: 1 if count == 2 else 5]
-    p_values += [_of_shares(before == own, now == own, sides) for own in tested]
-    return was, became, min(1.0, min(p_values) * (count + (count > 2)))
+    new = _of_shares(owners[before] == 1, owners[now] == 0, sides, growth_only=True)
+    present, grown = np.count_nonzero(was + became), became > was
+    # Each p-value is multiplied by the number of choices that it is the best of.
+    any_set = _of_shares(grown[before], grown[now], sides) * (2.0 ** min(present - 1, 1000) - 1)
+    if present <= 3:  # every set is then one category, or all but one
+        return was, became, min(1.0, 1.25 * any_set, 5 * new) if present > 1 else 1.0
+    most = np.argsort(-np.abs(became - was))[:3]
+    any_one = min(_of_shares(before == own, now == own, sides) for own in most) * present
+    return was, became, min(1.0, 2.5 * any_set, 2.5 * any_one, 5 * new)
 
 
 def _of_shares(before: Any, now: Any, sides: Sides, growth_only: bool = False) -> float:

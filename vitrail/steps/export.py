@@ -58,7 +58,9 @@ def export_onnx(project: Project, out: Path, model: str = "@champion") -> Json:
             cases.append([capped(image, bundle.decoding.max_side)])
 
     def distance_from(predictor: Predictor) -> float:
-        return float(np.abs(predictor.score(cases).select_dtypes("number") - scores).max(axis=None))
+        return float(
+            np.abs(predictor.score(cases).select_dtypes("number").to_numpy() - scores).max()
+        )
 
     if not (difference := distance_from(exact)) <= TOLERANCE:
         raise CheckFailed(

@@ -1,5 +1,6 @@
 """Watch the champion: in served traffic, or on one batch. No stage runs."""
 
+import logging
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -9,7 +10,7 @@ import pandas as pd
 from vitrail.data.digests import Cache
 from vitrail.data.groups import to_groups
 from vitrail.data.manifest import Manifest, named_columns
-from vitrail.errors import InputError
+from vitrail.errors import InputError, VitrailError
 from vitrail.files import Json
 from vitrail.kinds.base import Kind
 from vitrail.models.bundle import Bundle
@@ -29,6 +30,8 @@ from vitrail.reports.dashboard import dashboard
 from vitrail.stats.shifts import look_share
 from vitrail.steps.use import open_input, open_predictor
 from vitrail.text import counted, some
+
+log = logging.getLogger(__name__)
 
 
 def _champion(project: Project, ledger: Ledger) -> tuple[int, Sample, str]:
@@ -50,12 +53,12 @@ def watch_traffic(project: Project, labels: Path | None = None) -> Json:
     config, ledger = load_config(project.params), read_ledger(project)
     (version, reference, salt), settings = _champion(project, ledger), config.monitor
     kind_of, joined = _kinds(project, ledger), None
-    with PredictionLog(project) as log:
-        expire(project, config, log)
+    with PredictionLog(project) as served:
+        expire(project, config, served)
         if path := labels or (
             settings.labels and project.root / Path(settings.labels).expanduser()
         ):
-            joined = join_labels(log, path, config.data, load_key(project), kind_of)
+            joined = join_labels(served, path, config.data, load_key(project), kind_of)
             if labels and not joined["matched"]:
                 raise InputError(
                     f"{path}: expected ids of logged predictions or of their studies, and none of "
@@ -64,11 +67,11 @@ def watch_traffic(project: Project, labels: Path | None = None) -> Json:
                 )
         on_alerts = partial(raise_alerts, project, version, min_shift=settings.min_shift)
         kind, judged = kind_of(version), ledger.judgements[version]
-        watch = Watch(log, version, kind, reference, judged, settings, salt, on_alerts)
+        watch = Watch(served, version, kind, reference, judged, settings, salt, on_alerts)
         waiting = watch.look_at_traffic()
         watch.look_at_labels()
         windows, reviews = ([own["summary"] for own in watch.looks(s)] for s in (DRIFT, LABELS))
-        challengers, looks = list(watch.challengers(kind_of)), log.looks()
+        challengers, looks = list(watch.challengers(kind_of)), served.looks()
     ledger = read_ledger(project)
     told = {alert["id"]: alert for own in (*windows, *reviews) for alert in own["alerts"]}
     result = {
@@ -89,8 +92,14 @@ def watch_traffic(project: Project, labels: Path | None = None) -> Json:
     return result
 
 
-def pass_on_alerts(project: Project) -> None:
-    notify(project, load_config(project.params).problem.name)
+def pass_on_alerts(project: Project) -> str | None:
+    """Returns why the webhook failed. That must not hide the alerts, or stop a rollback."""
+    try:
+        notify(project, load_config(project.params).problem.name)
+    except VitrailError as error:
+        log.warning("%s", error)
+        return str(error)
+    return None
 
 
 def check_batch(project: Project, source: Path) -> Json:
