@@ -4,8 +4,8 @@
     python benchmarks/drift.py vitrail FOLDER YEARS
     python benchmarks/drift.py evidently FOLDER YEARS          # in an environment that has it
 
-A year has a fresh reference of 400 images, and 52 windows of 200 images of other lesions. A lesion's
-images come together. Each shift gets two more windows.
+A year has a fresh reference of 400 images, and 52 windows of 200 images of other lesions.
+A lesion's images come together. Each shift gets two more windows.
 """
 
 import sys

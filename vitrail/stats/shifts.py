@@ -65,7 +65,7 @@ def compare_categories(before: Codes, now: Codes, sides: Sides) -> tuple[Floats,
     # As many new cases are expected in unseen categories as stood alone in theirs (Good, 1953).
     owners = np.bincount(np.unique(np.c_[before, sides.before], axis=0)[:, 0], minlength=count)
     new = _of_shares(owners[before] == 1, owners[now] == 0, sides, growth_only=True)
-    present, grown = np.count_nonzero(was + became), became > was
+    present, grown = int(np.count_nonzero(was + became)), became > was
     # Each p-value is multiplied by the number of choices that it is the best of.
     any_set = _of_shares(grown[before], grown[now], sides) * (2.0 ** min(present - 1, 1000) - 1)
     if present <= 3:  # every set is then one category, or all but one
