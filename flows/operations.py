@@ -34,7 +34,9 @@ def monitor(
 ) -> Watched:
     """Is it still right?"""
     alerts = tasks.monitor(project)
-    actions = {a["id"]: on_performance if a["kind"] in ON_LABELS else on_drift for a in alerts}
+    # No other model would mend files that cannot be read.
+    about_it = [alert for alert in alerts if alert["kind"] not in ("missing", "labels")]
+    actions = {a["id"]: on_performance if a["kind"] in ON_LABELS else on_drift for a in about_it}
     grave = [id_ for id_, action in actions.items() if action == "rollback"]
     rolled_back = bool(grave) and tasks.roll_back(project, grave)
     return Watched(alerts, rolled_back, retrain(project) if "retrain" in actions.values() else None)

@@ -6,11 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from prefect import task
+from prefect import runtime, task
 from prefect.cache_policies import NO_CACHE
 
 from vitrail.errors import VitrailError
 from vitrail.files import write_bytes
+from vitrail.project.access import flow_run
 from vitrail.project.layout import Project
 from vitrail.project.setup import make_ready
 
@@ -31,10 +32,13 @@ class TaskFailed(Exception):
 
 def guarded(name: str, folder: str | Path, work: Callable[[Project], Result]) -> Result:
     project = Project.at(folder)
+    token = flow_run.set(runtime.flow_run.root_flow_run_id if runtime.flow_run.id else None)
     try:
         return work(project)
     except Exception as error:
         original = error
+    finally:
+        flow_run.reset(token)
     # Raised out here, so that the original is not attached as its context.
     known = isinstance(original, VitrailError)
     details = f"{original}\n" if known else "".join(traceback.format_exception(original))

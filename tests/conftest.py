@@ -25,10 +25,18 @@ for variable in (
     "VITRAIL_KEY",
     "VITRAIL_DATABASE_URL",
     "VITRAIL_WEBHOOK",
+    "OPENLINEAGE_URL",
+    "OPENLINEAGE_CONFIG",
     "VITRAIL_DICOMWEB_AUTHORIZATION",
     "VITRAIL_FHIR_AUTHORIZATION",
 ):
     os.environ.pop(variable, None)
+
+
+@pytest.fixture(autouse=True)
+def own_withdrawals(tmp_path_factory, monkeypatch):
+    """Copies of one project would share them, and they would land in the user's home."""
+    monkeypatch.setenv("VITRAIL_WITHDRAWALS", str(tmp_path_factory.mktemp("withdrawals")))
 
 
 @pytest.fixture(scope="session")

@@ -15,10 +15,10 @@ from vitrail.errors import CheckFailed
 from vitrail.models.bundle import identity_of
 from vitrail.project.layout import Project
 from vitrail.release import promotion
-from vitrail.release.ledger import read_ledger, record
+from vitrail.release.ledger import Decider, read_ledger, record
 from vitrail.release.registry import mirror, publish, tracker
 
-WATCHED = ("promotion.py", "ledger.py", "registry.py", "database.py", "tracking.py")
+WATCHED = ("promotion.py", "ledger.py", "chain.py", "registry.py", "database.py", "tracking.py")
 
 
 def add_rival(project):
@@ -45,7 +45,7 @@ def fork(project, version, before=lambda: None):
     status = 1
     try:
         before()
-        promotion.approve(project, version, policy, "tester", "a test")
+        promotion.approve(project, version, policy, Decider("tester", "a test"))
         status = 0
     except CheckFailed:
         status = 3

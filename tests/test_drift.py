@@ -73,13 +73,23 @@ def test_a_wider_spread_about_the_same_middle_is_drift():
     [
         (["a"] * 100, ["a"] * 100, None),
         (["a", "b"] * 50, ["A ", "B"] * 50, None),
+        (["male", "female"] * 50, ["M", "F"] * 50, None),
         (["a", "unknown"] * 50, ["a", None] * 50, None),
         (["a", "b"] * 50, [None] * 100, None),
         (["a"] * 100, ["a", "new"] * 50, "new"),
         (["a", "b"] * 50, ["a", "b", "unknown", "unknown"] * 25, "unknown"),
         ([f"a{n % 25}" for n in range(100)], [f"b{n % 25}" for n in range(100)], "b0"),
     ],
-    ids=["constant", "respelt", "left out", "never sent", "new", "more blanks", "all replaced"],
+    ids=[
+        "constant",
+        "respelt",
+        "as DICOM",
+        "left out",
+        "never sent",
+        "new",
+        "more blanks",
+        "all replaced",
+    ],
 )
 def test_each_change_in_categories_has_its_verdict(before, now, grew):
     samples = (

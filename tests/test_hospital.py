@@ -16,7 +16,7 @@ from servers import Orthanc, Server, http_receiver, mllp_receiver, program, stor
 
 from vitrail.data.decode import Unreadable
 from vitrail.hospital import dicom_objects, dicomweb, fhir, oru
-from vitrail.hospital.inbox import SERIES, Inbox, dataset_of, is_wanted
+from vitrail.hospital.inbox import SERIES, Inbox, dataset_of, id_of, is_wanted
 from vitrail.hospital.result import Result
 from vitrail.problem.deployment import Hospital
 from vitrail.project.key import Key
@@ -117,7 +117,7 @@ def test_fhir_and_hl7_are_valid_and_give_no_decision_in_doubt(result, doubt):
         "Müller",
         "Dr",
     ]
-    assert message["OBX2.F5"] == ("No decision" if doubt else "A&B^ödem")
+    assert message["OBX4.F5"] == ("No decision" if doubt else "A&B^ödem")
     assert bool(scores_in(dicom_objects.structured_report(own))) == (doubt != "unfamiliar")
 
 
@@ -133,16 +133,91 @@ def test_a_series_is_one_case_once_it_has_settled_and_late_slices_join_it(images
             os.utime(path, (time.time() - 31,) * 2)
         return list(inbox.cases(SERIES))
 
-    assert [inbox.store(own) for own in (slices[0], slices[1], slices[0])] == ["received"] * 2 + [
-        "resent"
-    ]
+    assert [inbox.store(own) for own in slices[:2]] == ["received"] * 2
     assert list(inbox.cases(SERIES)) == []
     (first,) = settled()
-    inbox.close(first)
-    inbox.store(slices[2])
+    inbox.close(first, answered=True)
+    assert [inbox.store(own) for own in slices[1:]] == ["resent", "received"]
     (second,) = settled()
-    assert (len(first.files), sorted(second.contents())) == (2, sorted(slices))
-    assert second.id != first.id
+    assert sorted(path.read_bytes() for path in second.files) == sorted(slices)
+    assert id_of(second.earlier) == id_of(first.files) != id_of(second.files)
+
+
+def test_a_volume_is_not_pulled_while_the_pacs_is_still_receiving_it(images, tmp_path):
+    today = time.strftime("%Y%m%d")
+    slices = [
+        altered(images[0], tmp_path / f"{n}.dcm", SOPInstanceUID=generate_uid(), StudyDate=today)
+        for n in range(3)
+    ]
+    with Orthanc(tmp_path / "pacs") as pacs:
+        settings = Hospital(settle_seconds=0, dicomweb=pacs.dicomweb, watch={})
+        inbox = Inbox(tmp_path / "inbox", Key(b"k" * 32), settings)
+        poller = dicomweb.Poller(inbox, lambda: SERIES, lambda event: None)
+        for own in slices:
+            pacs.upload([own])
+            poller.poll()
+            assert list(inbox.cases(SERIES)) == []
+        poller.poll()
+    assert [len(case.files) for case in inbox.cases(SERIES)] == [3]
+
+
+def test_every_finding_of_a_long_list_is_coded(result):
+    import highdicom
+
+    names = [
+        "Atelectasis",
+        "Cardiomegaly",
+        "Consolidation",
+        "Effusion",
+        "Infiltration",
+        "Pneumothorax",
+    ]
+    content = dicom_objects.structured_report(result(prediction="|".join(names)))
+    (group,) = highdicom.sr.srread(io.BytesIO(content)).content.get_image_measurement_groups()
+    assert [own.value.meaning for own in group.get_qualitative_evaluations()] == names
+
+
+def test_a_mended_file_gets_a_result_and_a_corrected_patient_gets_it_instead(
+    released, images, tmp_path
+):
+    with Orthanc(tmp_path / "pacs") as pacs, http_receiver() as records, mllp_receiver() as engine:
+        send = {"dicom": pacs.address, "fhir": records.url, "hl7": engine.address}
+        hospital = {"listen": f"127.0.0.1:{pacs.peer}", "callers": {"ORTHANC": "127.0.0.1"}}
+        configure(released, hospital=hospital | {"send": send, "heat_map": False})
+        with Server(released) as server:
+            for event, fields in (("unreadable", {"Rows": 999}), ("answered", {})):
+                assert store(
+                    pacs.peer,
+                    "VITRAIL",
+                    altered(images[0], tmp_path / "a.dcm", PatientID="WRONG", **fields),
+                )
+                eventually(
+                    lambda event=event: server.metric(f'hospital_events_total{{event="{event}"}}')
+                )
+            assert store(
+                pacs.peer, "VITRAIL", altered(images[0], tmp_path / "a.dcm", PatientID="RIGHT")
+            )
+            eventually(
+                lambda: (
+                    (len(engine.received), len(records.received), len(pacs.instances()))
+                    == (3, 2, 2)
+                )
+            )
+        wrong, right = (read(pacs.instances(PatientID=name)[0]) for name in ("WRONG", "RIGHT"))
+    earlier = (
+        right.PredecessorDocumentsSequence[0].ReferencedSeriesSequence[0].ReferencedSOPSequence[0]
+    )
+    assert earlier.ReferencedSOPInstanceUID == wrong.SOPInstanceUID
+    resources = [entry["resource"] for entry in records.received[1]["entry"]]
+    assert {(own["subject"]["identifier"]["value"], own["status"]) for own in resources} == {
+        ("RIGHT", "preliminary"),
+        ("WRONG", "entered-in-error"),
+    }
+    messages = [(own["PID.F3"], own["OBX1.F11"]) for own in map(hl7.parse, engine.received)]
+    assert messages == [("WRONG", "P"), ("WRONG", "W"), ("RIGHT", "P")]
+    assert pydicom.dcmread(images[0]).SOPInstanceUID in engine.received[2]
+    roles = query(released / ".vitrail/predictions.db", "SELECT role FROM predictions")
+    assert sorted(roles) == [("champion",), ("replaced",), ("unreadable",)]
 
 
 def test_c_store_is_kept_through_a_kill_and_answered_once_on_every_channel(
@@ -217,9 +292,9 @@ def test_new_studies_are_pulled_and_answered_by_dicomweb(released, images, tmp_p
         with Server(released) as server:
             eventually(lambda: len(pacs.instances(Modality="SR")) == 4)
             pacs.upload(dated[4:])
-            eventually(lambda: server.metric('hospital_events_total{event="passed over"}') >= 10)
+            eventually(lambda: server.metric('hospital_events_total{event="passed over"}') >= 5)
+            eventually(lambda: len(pacs.instances()) == 6 + 10)
             assert server.metric('hospital_events_total{event="answered"}') == 5
-        assert len(pacs.instances()) == 6 + 10
 
 
 def test_a_cohort_is_fetched_page_by_page_with_its_labels(project, images, tmp_path, monkeypatch):

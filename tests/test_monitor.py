@@ -157,10 +157,35 @@ def test_a_group_that_is_failed_raises_an_alert_and_the_pipeline_rolls_back_once
     assert (result.code, result.json["rolled_back"], result.json["champion"]) == (3, False, 1)
 
 
+def test_drift_is_found_where_patients_have_many_images_and_the_labels_are_faulty(
+    released, batches
+):
+    configure(released, monitor={"window": 20, "labels": "labels.csv"})
+    table = serve(released, batches / "shifted", slice(70))
+    table[["id"]].assign(label="oedema").to_csv(released / "labels.csv")
+    alerts = {own["feature"]: own["message"] for own in vitrail(released, "monitor").json["alerts"]}
+    assert ("site" in alerts, "found `oedema`" in alerts["labels"]) == (True, True)
+    assert "oedema" not in str(events(released, "alert"))
+
+
+def test_the_standing_table_does_not_undo_a_correction(released, batches):
+    configure(released, monitor={"labels": "standing.csv"})
+    table = serve(released, batches / "usual", slice(1))[["id"]]
+    table.assign(label="clear").to_csv(released / "standing.csv")
+    vitrail(released, "monitor")
+    with_labels(released, table.assign(label="opacity"))
+    vitrail(released, "monitor")
+    assert query(released / ".vitrail/predictions.db", "SELECT target FROM predictions") == [
+        ("opacity",)
+    ]
+
+
 def test_many_unreadable_uploads_are_an_alert(released):
     project = Project.at(released)
     with Service(project, load_config(project.params)) as service:
-        wait([service.submit(Upload([b"from a new scanner"])) for _ in range(25)])
+        wait([service.submit(Upload([b"sent again"])) for _ in range(25)])
+        assert vitrail(released, "monitor").json["alerts"] == []
+        wait([service.submit(Upload([b"from a new scanner %d" % n])) for n in range(25)])
     assert [own["kind"] for own in vitrail(released, "monitor").json["alerts"]] == ["missing"]
 
 

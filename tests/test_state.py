@@ -45,7 +45,7 @@ def test_a_newer_database_is_refused(released):
 def test_a_newer_ledger_entry_is_refused(released):
     ledger = read_ledger(Project.at(released))
     entry = json.dumps({"format": 99, "previous": ledger.head})
-    values = (len(ledger.entries) + 1, entry, hashlib.sha256(entry.encode()).hexdigest())
+    values = (len(ledger.entries) + 1, entry, hashlib.sha256(entry.encode()).hexdigest(), "")
     query(released / ".vitrail/project.db", f"INSERT INTO ledger VALUES {values}")
     assert NEWER in vitrail(released, "status").json["error"]
 

@@ -75,6 +75,16 @@ def new_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
+@contextmanager
+def scratch_in(parent: Path, keep: bool = False) -> Iterator[Path]:
+    (folder := parent / uuid.uuid4().hex[:8]).mkdir(parents=True)
+    try:
+        yield folder
+    finally:
+        if not keep:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
 def write_csv(path: Path, table: "pd.DataFrame") -> None:
     """A spreadsheet would run some text as a formula, so that gets an apostrophe before it."""
     formula = r"^(?!-\d+$)([=+@\t\r-])"

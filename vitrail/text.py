@@ -27,6 +27,12 @@ def fold(value: str) -> str:
 
 
 @lru_cache(maxsize=10_000)
+def group_key(value: str) -> str:
+    """As `fold`, and DICOM's `M` and `F` are the words that a manifest may have."""
+    return {"m": "male", "f": "female"}.get(key := fold(value), key)
+
+
+@lru_cache(maxsize=10_000)
 def column_key(name: str) -> str:
     """`Patient ID`, `patient_id` and `PatientID` are one column."""
     return re.sub(r"[\s_-]", "", fold(name))

@@ -1,5 +1,6 @@
 """Run and inspect the stages of dvc.yaml in this process. DVC's API is internal: keep it here."""
 
+import json
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -117,6 +118,69 @@ def holding_current(root: Path, name: str) -> Iterator[None]:
     with _locked(root, name) as stage:
         _require_current(stage, "This")
         yield
+
+
+@contextmanager
+def holding(root: Path) -> Iterator[None]:
+    """Keep other runs away from the project."""
+    with _repository(root) as repo, lock_repo(repo):
+        yield
+
+
+def stage_paths(root: Path, name: str) -> tuple[list[str], list[str]]:
+    """Its inputs and its outputs, as dvc.yaml has them."""
+    with _repository(root) as repo:
+        stage = _stages_up_to(repo, name)[-1][0]
+        return [dep.def_path for dep in stage.deps], [out.def_path for out in stage.outs]
+
+
+def cached_copies(root: Path, name: str) -> dict[Path, Path]:
+    """For each file that dvc.lock has for a stage, its read-only copy in the cache."""
+    with _repository(root) as repo:
+        cache = ObjectStore("", repo.cache.local)
+        return {
+            Path(out.fs_path, file): Path(repo.cache.local.oid_to_path(oid))
+            for out in _stages_up_to(repo, name)[-1][0].outs
+            if out.hash_info and out.hash_info.isdir and cache.has(out.hash_info.value)
+            for file, oid in cache.listing(out.hash_info.value).items()
+        }
+
+
+@dataclass(frozen=True)
+class ObjectStore:
+    """DVC's cache, or a remote."""
+
+    name: str
+    _objects: Any
+
+    def folders(self) -> list[str]:
+        """Every version of every output."""
+        return [oid for oid in self._objects.all() if oid.endswith(".dir")]
+
+    def listing(self, folder: str) -> dict[str, str]:
+        return {entry["relpath"]: entry["md5"] for entry in json.loads(self.read(folder))}
+
+    def has(self, oid: str) -> bool:
+        return bool(self._objects.fs.exists(self._objects.oid_to_path(oid)))
+
+    def read(self, oid: str) -> bytes:
+        return bytes(self._objects.fs.cat_file(self._objects.oid_to_path(oid)))
+
+    def remove(self, oid: str) -> None:
+        if self.has(oid):
+            self._objects.fs.remove(self._objects.oid_to_path(oid))
+
+
+@contextmanager
+def object_stores(root: Path, remotes: bool) -> Iterator[list[ObjectStore]]:
+    with _repository(root) as repo:
+        yield [
+            ObjectStore("DVC's cache", repo.cache.local),
+            *(
+                ObjectStore(f"DVC's remote `{name}`", repo.cloud.get_remote_odb(name))
+                for name in (repo.config["remote"] if remotes else [])
+            ),
+        ]
 
 
 def run_stage(root: Path, name: str, work: Callable[[], None]) -> bool:

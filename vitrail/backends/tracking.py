@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import mlflow
@@ -15,6 +16,7 @@ from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
+from mlflow.utils.file_utils import local_file_uri_to_path
 
 import vitrail
 from vitrail.backends.mlflow_alias import ALIAS
@@ -123,6 +125,20 @@ class Tracker:
                 f"MLflow: expected version {place['version']} of `{place['name']}` to be bundle "
                 f"{identity[:12]}, found {found}. Use the MLflow store that the model was "
                 "trained with (MLFLOW_TRACKING_URI, or .vitrail/mlflow.db)."
+            )
+
+    @contextmanager
+    def bundle_of(self, place: Json, identity: str) -> Iterator[Path]:
+        """The registered model's own copy."""
+        self.require_model(place, identity)
+        uri = self.client.get_model_version_download_uri(place["name"], place["version"])
+        if self._artifacts:  # the project may have moved since
+            uri = f"{self._artifacts}/{uri.rpartition('/.vitrail/mlflow/')[2]}"
+            yield Path(local_file_uri_to_path(uri), "artifacts", "bundle")
+            return
+        with TemporaryDirectory() as folder, self._as_default():
+            yield Path(
+                mlflow.artifacts.download_artifacts(f"{uri}/artifacts/bundle", dst_path=folder)
             )
 
     def aliased(self, names: set[str]) -> dict[str, str] | None:

@@ -6,13 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from vitrail.cli.decider import decider
 from vitrail.cli.reply import Reply, failure
 from vitrail.data.tables import Incomplete
 from vitrail.errors import InputError
 from vitrail.files import Json, require_folder
 from vitrail.problem.suites import write_suggestion
 from vitrail.project.layout import Project
-from vitrail.release.ledger import read_ledger, signature
+from vitrail.release.ledger import read_ledger
 from vitrail.reports import write_report
 from vitrail.steps import checks, review
 from vitrail.steps.checks import DataRejected
@@ -176,10 +177,10 @@ def _finding_lines(findings: list[Json]) -> list[str]:
 
 def accept(args: Namespace) -> Reply:
     project = Project.at(".")
-    signature(args.by, args.reason)
+    who = decider(args)
     alerts = read_ledger(project).alerts
     is_alert = args.id in [alert["id"] for alert in alerts]
     candidates = alerts if is_alert else _own_audit(project)["findings"]
-    chosen = review.accept(project, candidates, args.id, args.by, args.reason)
+    chosen = review.accept(project, candidates, args.id, who)
     data = {"accepted": chosen["id"], "champion": read_ledger(project).champion}
     return Reply(data, [f"Accepted {chosen['id']}: {chosen['message']}"])

@@ -4,6 +4,7 @@ import shlex
 from argparse import Namespace
 
 from vitrail.cli.reply import Reply
+from vitrail.files import Json
 from vitrail.project.database import move_to_server
 from vitrail.project.layout import Project
 from vitrail.project.setup import create_project, require_state, write_params
@@ -75,17 +76,19 @@ def status(args: Namespace) -> Reply:
         elif not is_recorded(ledger, judgement):
             lines.append("The verdict is not in the ledger yet. `vitrail run` acts on it.")
     models = [ledger.models[v] for v in (ledger.candidate, ledger.champion) if v]
-    data = {
+    data: Json = {
         "stale": list(reasons),
         "reasons": reasons,
         "candidate": ledger.candidate,
         "verdict": verdict,
         "champion": ledger.champion,
         "alerts": ledger.alerts,
+        "retrain": ledger.champion in ledger.to_retrain,
         "synthetic": any(model["synthetic"] for model in models),
     }
     if ledger.candidate:
         lines.append(f"Candidate: version {ledger.candidate}{f' ({verdict})' if verdict else ''}")
     lines.append(f"Champion: {f'version {ledger.champion}' if ledger.champion else 'none'}")
+    lines += ["It learnt from a patient who has withdrawn. Retrain it."] * data["retrain"]
     lines += [f"Alert {alert['id']}: {alert['message']}" for alert in ledger.alerts]
     return Reply(data, lines)

@@ -42,7 +42,6 @@ def run(args: Namespace) -> Reply:
 def run_pipeline(project: Project, name: str) -> Reply:
     runner.open_for_work(project)
     pipeline = load_pipeline(project.pipelines, name)
-    read_ledger(project)  # a broken one stops the run here
     with runner.journal() as steps:
         try:
             reply = _follow(project, pipeline)

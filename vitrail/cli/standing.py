@@ -4,6 +4,7 @@ import logging
 from argparse import Namespace
 from datetime import date
 
+from vitrail.cli.decider import decider
 from vitrail.cli.reply import Reply
 from vitrail.cli.verdict import verdict_summary
 from vitrail.errors import InputError
@@ -13,7 +14,7 @@ from vitrail.problem.config import load_config
 from vitrail.project.key import load_key
 from vitrail.project.layout import Project
 from vitrail.release import promotion
-from vitrail.release.ledger import Ledger, read_ledger, signature
+from vitrail.release.ledger import Decider, Ledger, read_ledger
 from vitrail.release.registry import is_mirrored, trained_bundle
 from vitrail.release.waivers import group_pseudonym, loosenings, today
 from vitrail.steps.card import card_path, kept_card, refresh_cards
@@ -50,9 +51,9 @@ def approve(args: Namespace) -> Reply:
     project = Project.at(".")
     ledger, until = read_ledger(project), _last_day(args)
     version = ledger.resolve(str(args.version))
-    signature(args.by, args.reason)
+    who = decider(args)
     if until < today():
-        return _end_waivers(project, ledger, version, until, args)
+        return _end_waivers(project, ledger, version, until, args, who)
     # The verdict is brought up to date if that takes no training: approval is for this model.
     update(project, "audit")
     if ledger.identity(version) == identity_of(trained_bundle(project)):
@@ -62,9 +63,9 @@ def approve(args: Namespace) -> Reply:
             update(project, "gate")
             record_judgement(project)
     groups = [_open_group(project, read_ledger(project), version, text) for text in args.group]
-    promotion.approve(project, version, load_config(project.params).policy, args.by, args.reason)
+    promotion.approve(project, version, load_config(project.params).policy, who)
     for group in groups:
-        promotion.waive(project, version, group, until, args.by, args.reason)
+        promotion.waive(project, version, group, until, who)
     reply = _champion(project, version)
     reply.lines.extend(f"The waiver stands for {text} until {until}." for text in args.group)
     return reply
@@ -85,7 +86,7 @@ def _pseudonym(project: Project, text: str) -> str:
 
 
 def _end_waivers(
-    project: Project, ledger: Ledger, version: int, day: date, args: Namespace
+    project: Project, ledger: Ledger, version: int, day: date, args: Namespace, who: Decider
 ) -> Reply:
     groups = [_pseudonym(project, text) for text in args.group]
     if version != ledger.champion or not set(groups) <= set(ledger.waivers):
@@ -94,7 +95,7 @@ def _end_waivers(
             "standing waiver: name the champion's version, and a group that has one."
         )
     for group in groups:
-        promotion.waive(project, version, group, day, args.by, args.reason)
+        promotion.waive(project, version, group, day, who)
     reply = _champion(project, version)
     reply.lines.extend(f"The waiver for {text} has ended." for text in args.group)
     return reply
@@ -117,7 +118,7 @@ def _open_group(project: Project, ledger: Ledger, version: int, text: str) -> st
 
 def rollback(args: Namespace) -> Reply:
     project = Project.at(".")
-    promotion.roll_back(project, args.by, args.reason)
+    promotion.roll_back(project, decider(args))
     return _champion(project)
 
 

@@ -1,4 +1,4 @@
-"""`predict`, `serve`, `export` and `fetch`."""
+"""`predict`, `serve`, `fetch`, and `export` as ONNX."""
 
 from argparse import Namespace
 
@@ -40,10 +40,10 @@ def serve(args: Namespace) -> Reply:
     return Reply({}, ["Stopped."])
 
 
-def export(args: Namespace) -> Reply:
+def export_model(args: Namespace) -> Reply:
     from vitrail.steps.export import export_onnx
 
-    result = export_onnx(Project.at("."), args.out, args.model)
+    result = export_onnx(Project.at("."), args.out, args.model or "@champion")
     lines = [
         f"Wrote version {result['model']} to {result['out']}. It takes {result['takes']}.",
         f"On {counted(result['cases'], 'source image')}, its scores are within "

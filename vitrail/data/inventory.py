@@ -1,5 +1,6 @@
 """The scan's result: each row of the export, with its roles and its file's digest."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from vitrail.problem.config import Data
 from vitrail.text import fold, quoted, some
 
 FORMAT = 1
-NO_CONSENT, EXCLUDED = "no consent for this use", "data.exclude"
+NO_CONSENT, EXCLUDED, WITHDRAWN = "no consent for this use", "data.exclude", "withdrawn"
 _NO_HEADER = r"(?i)\.(?:png|jpe?g|tiff?|bmp|nii|gz)$"
 _SIDES = {"": "", "train": "train", "training": "train", "test": "test", "testing": "test"}
 _SIDES |= dict.fromkeys(("validation", "valid", "val"), "validation")
@@ -57,17 +58,30 @@ class Inventory:
 
     @classmethod
     def load(cls, folder: Path) -> "Inventory":
-        summary = read_record(folder / "inventory.json", FORMAT)
         rows, cells = (pd.read_parquet(folder / f"{name}.parquet") for name in ("rows", "cells"))
-        return cls(rows, cells, **summary)
+        return cls(rows, cells, **cls.summary(folder))
+
+    @staticmethod
+    def summary(folder: Path) -> Json:
+        return read_record(folder / "inventory.json", FORMAT)
 
 
-def take_inventory(whole: Manifest, data: Data, kind: type[Kind], cache: Cache) -> Inventory:
+# Given `patient` or `source` and such values, which of them belong to someone who has withdrawn.
+KeptOut = Callable[[str, pd.Series], pd.Series]
+
+
+def take_inventory(
+    whole: Manifest, data: Data, kind: type[Kind], cache: Cache, kept_out: KeptOut
+) -> Inventory:
     named, source = named_columns(data), whole.table.attrs["source"]
     # Consent comes first, so that no file is opened without it.
     whole = whole.with_headers(data.consent or {}, cache)
     from_headers = set(filter(is_header, named)) if any(whole.images) else set()
     whole.require({name: key for name, key in named.items() if name not in from_headers})
+    offered = len(whole.table)
+    if (ids := whole.column(data.patient_column)) is not None:
+        whole = whole.select(~kept_out("patient", ids))
+    withdrawn = offered - len(whole.table)
     rule = consent_rule(whole.table, data.consent)
     consenting = whole.select(allowed(whole.table, rule)).with_headers(named, cache)
     if not len(consenting.table):
@@ -111,6 +125,10 @@ def take_inventory(whole: Manifest, data: Data, kind: type[Kind], cache: Cache) 
         },
         dtype=str,
     )
+    gone = kept_out("patient", rows.patient) | kept_out("source", rows.source)
+    rows, cells = rows[~gone], cells[~gone]
+    if withdrawn := withdrawn + int(gone.sum()):
+        dropped[WITHDRAWN] = {"rows": withdrawn, "columns": [], "groups": {}}
     _check_bags(source, rows, data)
     rows.attrs, cells.attrs = {}, {}  # they hold the manifest's path, which may move
     unmatched = _unmatched(consenting, data)

@@ -38,13 +38,15 @@ def channels_of(settings: Hospital) -> dict[str, Channel]:
     if to.fhir:
         found["fhir"] = Channel(lambda own: [fhir.transaction(own)], partial(_post, to.fhir))
     if to.hl7:
-        found["hl7"] = Channel(lambda own: [oru.message(own)], partial(_mllp, to.hl7))
+        found["hl7"] = Channel(
+            lambda own: [*map(oru.message, filter(None, (own.replaces, own)))],
+            partial(_mllp, to.hl7),
+        )
     return found
 
 
 def _dicom(result: Result) -> list[bytes]:
-    drawn = "heat_map" in result.answer and not result.answer["unfamiliar"]
-    captures = [dicom_objects.secondary_capture(result)] if drawn else []
+    captures = [dicom_objects.secondary_capture(result)] if "heat_map" in result.answer else []
     return [dicom_objects.structured_report(result), *captures]
 
 

@@ -1,6 +1,6 @@
 """Fetch a cohort by DICOMweb into a folder with a manifest. What is there is not fetched again."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,15 +16,20 @@ from vitrail.problem.deployment import Cohort, Hospital
 from vitrail.progress import progress
 from vitrail.text import column_key, some
 
-MANIFEST = "manifest.parquet"  # a CSV cannot be both exact and safe for spreadsheets
 _MARK = b"# Fetched by vitrail. It holds patient data.\n*\n"
 _AT_ONCE = 4
 _OWN = ("file", "series", "patient", "study", "accession")
 
 
-def fetch_cohort(settings: Hospital, cohort: Cohort, root: Path, by_series: bool) -> Json:
+def fetch_cohort(
+    settings: Hospital,
+    cohort: Cohort,
+    root: Path,
+    by_series: bool,
+    has_withdrawn: Callable[[str], bool],
+) -> Json:
     """The manifest has a row for each image or series, with its study's labels."""
-    folder = root / Path(cohort.folder).expanduser()
+    folder = cohort.manifest(root).parent
     labels = _read_labels(root / Path(cohort.labels).expanduser()) if cohort.labels else None
     archive = Archive(str(settings.dicomweb))
     if any(folder.glob("*")) and not holds(folder / ".gitignore", _MARK):
@@ -35,6 +40,7 @@ def fetch_cohort(settings: Hospital, cohort: Cohort, root: Path, by_series: bool
     studies = list(archive.studies(cohort.query))
     if labels is not None:
         studies = [study for study in studies if _key(study, labels) in labels.index]
+    studies = [study for study in studies if not has_withdrawn(study.patient)]
     write_bytes(folder / ".gitignore", _MARK)
 
     def fetch(study: Study) -> list[Json]:
@@ -54,18 +60,18 @@ def fetch_cohort(settings: Hospital, cohort: Cohort, root: Path, by_series: bool
         unfound = len(labels.index.difference(table[labels.index.name]))
         table = table.drop(columns=table.columns.intersection(labels.columns))
         table = table.join(labels, on=labels.index.name)
-    write_bytes(folder / MANIFEST, table.to_parquet(index=False))
+    write_bytes(cohort.manifest(root), table.to_parquet(index=False))
     counts = {
         "studies": table.study.nunique(),
         "rows": len(table),
         "new": new,
         "not_found": unfound,
     }
-    return counts | {"manifest": str(folder / MANIFEST)}
+    return counts | {"manifest": str(cohort.manifest(root))}
 
 
 def _rows(archive: Archive, study: Study, folder: Path, only: Json) -> Iterator[Json]:
-    for uids in archive.instances(study):
+    for uids in archive.images(study):
         # Digests, since a server's text must not choose a path.
         series, name = (sha256_json(uids[:parts])[:24] for parts in (2, 3))
         file = f"images/{series}/{name}.dcm"

@@ -9,12 +9,11 @@ import highdicom as hd
 import imagecodecs
 from pydicom.dataset import Dataset
 from pydicom.sr.coding import Code
-from pydicom.uid import ExplicitVRLittleEndian
+from pydicom.uid import ComprehensiveSRStorage, ExplicitVRLittleEndian
 
 import vitrail
-from vitrail.files import sha256_json
 from vitrail.hospital.inbox import MANUFACTURER, UIDS
-from vitrail.hospital.result import Result
+from vitrail.hospital.result import Result, code_of
 
 _PATIENT = ("PatientID", "PatientName", "PatientBirthDate", "PatientSex")
 _STUDY = ("AccessionNumber", "StudyID", "StudyDate", "StudyTime", "ReferringPhysicianName")
@@ -25,8 +24,7 @@ _COMMENT = Code("121106", "DCM", "Comment")
 
 
 def _code(meaning: str) -> Code:
-    """Classes are the user's own, so their codes are of a private scheme."""
-    return Code(sha256_json(meaning)[:16], "99VITRAIL", meaning.replace("\\", "/")[:64])
+    return Code(code_of(meaning), "99VITRAIL", meaning.replace("\\", "/")[:64])
 
 
 def _evidence(result: Result) -> list[Dataset]:
@@ -77,7 +75,7 @@ def structured_report(result: Result) -> bytes:
             for name, score in result.scores.items()
         ],
         qualitative_evaluations=[
-            sr.QualitativeEvaluation(_code("Decision"), _code(result.decision))
+            sr.QualitativeEvaluation(_code("Decision"), _code(own)) for own in result.findings
         ],
         source_images=[
             sr.SourceImageForMeasurementGroup(own.SOPClassUID, own.SOPInstanceUID)
@@ -90,6 +88,11 @@ def structured_report(result: Result) -> bytes:
     context = sr.ObservationContext(observer_device_context=observer)
     report = sr.MeasurementReport(context, _PROCEDURE, [group])
     about = _series(result, "result", 9901)
+    if old := result.replaces:
+        about["previous_versions"] = [earlier := _evidence(old)[0]]
+        earlier.add_new("SOPClassUID", "UI", ComprehensiveSRStorage)
+        earlier.add_new("SeriesInstanceUID", "UI", old.uid("result series"))
+        earlier.add_new("SOPInstanceUID", "UI", old.uid("result"))
     return _encoded(sr.ComprehensiveSR(evidence, report[0], is_complete=True, **about), result)
 
 

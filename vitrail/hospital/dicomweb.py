@@ -2,21 +2,25 @@
 
 import io
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import requests
 from dicomweb_client.api import DICOMwebClient
+from pydicom.uid import UID
 
 from vitrail.data.decode import Unreadable
 from vitrail.data.decode.headers import tag_of
+from vitrail.data.decode.limits import check_bytes
 from vitrail.errors import VitrailError
 from vitrail.files import Json
-from vitrail.hospital.inbox import UIDS, Inbox
+from vitrail.hospital.inbox import INSTANCE, UIDS, Inbox
 
 AUTHORIZATION = "VITRAIL_DICOMWEB_AUTHORIZATION"
 PAGE = 100
@@ -48,6 +52,7 @@ def _value(match: Json, keyword: str) -> str:
 class Study:
     uid: str
     accession: str
+    patient: str
     instances: str  # their number, if the server says
 
 
@@ -73,15 +78,17 @@ class Archive:
             yield from new.values()
 
     def studies(self, query: Mapping[str, str]) -> Iterator[Study]:
-        fields = ["AccessionNumber", _COUNT]
+        fields = ["AccessionNumber", "PatientID", _COUNT]
         search = partial(self.client.search_for_studies, search_filters=dict(query), fields=fields)
         for match in self._pages(search, UIDS[0]):
             yield Study(*(_value(match, keyword) for keyword in (UIDS[0], *fields)))
 
-    def instances(self, study: Study) -> Iterator[list[str]]:
-        """The three UIDs of each."""
+    def images(self, study: Study) -> Iterator[list[str]]:
+        """The three UIDs of each instance, except those known to be no image."""
         for match in self._pages(partial(self.client.search_for_instances, study.uid), UIDS[2]):
-            yield [study.uid, *(_value(match, keyword) for keyword in UIDS[1:])]
+            class_ = UID(_value(match, "SOPClassUID"))
+            if class_.name == class_ or ("Image" in class_.name and "Video" not in class_.name):
+                yield [study.uid, *(_value(match, keyword) for keyword in UIDS[1:])]
 
     def retrieve(self, uids: list[str]) -> bytes:
         """In the transfer syntax that it is stored in."""
@@ -98,32 +105,50 @@ class Archive:
 class Poller:
     """Brings the new studies of today and yesterday into the inbox."""
 
-    def __init__(self, inbox: Inbox, count: Callable[[str], None]) -> None:
-        self.inbox, self.count = inbox, count
+    def __init__(
+        self, inbox: Inbox, level: Callable[[], int | None], count: Callable[[str], None]
+    ) -> None:
+        self.inbox, self.level, self.count = inbox, level, count
         self.archive = Archive(str(inbox.settings.dicomweb))
         self._done: set[Study] = set()
+        self._growing: dict[tuple[str, int], float] = {}  # since when a study has had this size
 
     def poll(self) -> None:
         since = datetime.now(UTC).astimezone() - _LOOK_BACK
         query = {"StudyDate": f"{since:%Y%m%d}-"} | (self.inbox.settings.watch or {})
-        studies, fault = list(self.archive.studies(query)), None
+        studies, faults = list(self.archive.studies(query)), list[VitrailError]()
         self._done &= set(studies)
+        self._growing, before = {}, self._growing
         for study in studies:
             try:
-                if study not in self._done:
-                    self._fetch(study)
+                if study not in self._done and (level := self.level()):
+                    faults += self._fetch(study, level, before)
             except VitrailError as error:  # one bad study must not hold up the rest
-                fault = error
-        if fault:
-            raise fault
+                faults.append(error)
+        if faults:
+            raise faults[0]
 
-    def _fetch(self, study: Study) -> None:
-        """All of a study is stored at once, or a slow or failed transfer would pass for its end."""
-        lacking = [uids for uids in self.archive.instances(study) if not self.inbox.has(uids)]
-        for content in [self.archive.retrieve(uids) for uids in lacking]:
+    def _fetch(
+        self, study: Study, level: int, before: dict[tuple[str, int], float]
+    ) -> list[VitrailError]:
+        """A case is stored whole or not at all, and only once the PACS has stopped adding to it."""
+        listed, now, faults = list(self.archive.images(study)), time.monotonic(), []
+        since = self._growing[study.uid, len(listed)] = before.get((study.uid, len(listed)), now)
+        if level != INSTANCE and now - since <= self.inbox.settings.settle_seconds:
+            return []
+        lacking = sorted(uids for uids in listed if not self.inbox.has([*uids, study.patient]))
+        for _, case in groupby(lacking, lambda uids: uids[:level]):
             try:
-                self.count(self.inbox.store(content))
+                contents: list[bytes] = []
+                for uids in case:
+                    contents.append(self.archive.retrieve(uids))
+                    check_bytes(sum(map(len, contents)))
+                for content in contents:
+                    self.count(self.inbox.store(content))
             except Unreadable:
                 self.count("not stored")
-        if study.instances:
+            except VitrailError as error:
+                faults.append(error)
+        if study.instances and not faults:
             self._done.add(study)
+        return faults

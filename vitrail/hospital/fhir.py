@@ -12,14 +12,27 @@ def _concept(system: str, code: str) -> Json:
 
 
 def transaction(result: Result) -> bytes:
-    """Both are PUT under the prediction's id, so that sending it twice makes one of each."""
+    """Each is PUT under its prediction's id, so that sending it twice makes one of each."""
+    entries = [
+        {"resource": own, "request": {"method": "PUT", "url": f"{own['resourceType']}/{own['id']}"}}
+        for told in filter(None, (result, result.replaces))
+        for own in _resources(told)
+    ]
+    return json_bytes({"resourceType": "Bundle", "type": "transaction", "entry": entries})
+
+
+def _uid(value: str) -> Json:
+    return {"system": "urn:dicom:uid", "value": f"urn:oid:{value}"}
+
+
+def _resources(result: Result) -> tuple[Json, Json]:
     id_, moment = result.answer["id"], result.time.isoformat(timespec="seconds")
-    uid = {"system": "urn:dicom:uid", "value": f"urn:oid:{result.field('StudyInstanceUID')}"}
-    study = [{"type": "ImagingStudy", "identifier": uid}]
+    study = [{"type": "ImagingStudy", "identifier": _uid(result.field("StudyInstanceUID"))}]
+    images = [{"identifier": _uid(uid), "display": name} for name, uid in result.images.items()]
     shared: Json = {
         "id": id_,
         "identifier": [{"system": "urn:ietf:rfc:3986", "value": f"urn:uuid:{id_}"}],
-        "status": "preliminary",
+        "status": "entered-in-error" if result.withdrawn else "preliminary",
         "code": {"text": result.problem},
         "issued": moment,
     }
@@ -35,7 +48,8 @@ def transaction(result: Result) -> bytes:
         **shared,
         "category": [_concept("observation-category", "imaging")],
         "device": {"display": f"{result.problem}, version {result.answer['model']}"},
-        "derivedFrom": study,
+        "derivedFrom": study + images,
+        "bodySite": {"text": result.place},
         "note": [{"text": result.conclusion}],
     }
     if result.decided:
@@ -55,8 +69,4 @@ def transaction(result: Result) -> bytes:
         "result": [{"reference": f"Observation/{id_}"}],
         "conclusion": result.conclusion,
     }
-    entries = [
-        {"resource": own, "request": {"method": "PUT", "url": f"{own['resourceType']}/{id_}"}}
-        for own in (observation, report)
-    ]
-    return json_bytes({"resourceType": "Bundle", "type": "transaction", "entry": entries})
+    return observation, report

@@ -2,15 +2,16 @@
 
 import logging
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
 from vitrail.errors import InputError
-from vitrail.files import Json
 from vitrail.hospital.channels import channels_of
 from vitrail.hospital.dicomweb import Poller
-from vitrail.hospital.inbox import INSTANCE, SERIES, STUDY, Inbox, Received, dataset_of
+from vitrail.hospital.inbox import INSTANCE, SERIES, STUDY, Inbox, Received, dataset_of, id_of
 from vitrail.hospital.outbox import Outbox
 from vitrail.hospital.receiver import receiving
 from vitrail.hospital.result import Result
@@ -49,54 +50,65 @@ class Gateway:
         stack.enter_context(chore("Answering studies", self._answer_all, _ROUND_SECONDS))
         stack.callback(setattr, self, "_stopping", True)
         if settings.watch is not None:
-            poll = Poller(self.inbox, self._count).poll
+            poll = Poller(self.inbox, self._level, self._count).poll
             stack.enter_context(chore("Asking for new studies", poll, settings.poll_seconds))
         if settings.callers:
             most_bytes = int(self.service.config.serve.max_megabytes * 1e6)
             stack.enter_context(receiving(self.inbox, most_bytes, self._count))
 
-    def _answer_all(self) -> None:
+    def _level(self) -> int | None:
         if not (champion := self.service.lineup.champion):
-            return
+            return None
         takes = champion.predictor.preprocessing
-        level = STUDY if takes.bag_column else SERIES if takes.stacks else INSTANCE
+        return STUDY if takes.bag_column else SERIES if takes.stacks else INSTANCE
+
+    def _answer_all(self) -> None:
         self._resting = {k: until for k, until in self._resting.items() if until > time.monotonic()}
-        for case in self.inbox.cases(level):
+        for case in self.inbox.cases(level) if (level := self._level()) else []:
             if self._stopping:
                 return
             try:
-                if case.id not in self._resting:
-                    self._answer(case)
+                if (id_ := id_of(case.files)) not in self._resting:
+                    self._answer(id_, case)
             except Unavailable:
                 return
             except Exception as error:  # one bad study must not hold up the rest
-                self._resting[case.id] = time.monotonic() + _RETRY_SECONDS
-                log.error("Case %s failed, and will be tried again: %s", case.id, fault_of(error))
+                self._resting[id_] = time.monotonic() + _RETRY_SECONDS
+                log.error("Case %s failed, and will be tried again: %s", id_, fault_of(error))
 
-    def _answer(self, case: Received) -> None:
+    def _answer(self, id_: str, case: Received) -> None:
         """Every step may be repeated after a crash, and gives the same result."""
-        files, answer = case.contents(), dict[str, object]()
-        if (row := self.service.log.answered(case.id)) is None:
-            drawn = self.settings.heat_map and bool({"dicom", "dicomweb"} & set(self.outboxes))
+        upload = Upload([path.read_bytes() for path in case.files], id=id_)
+        if self.service.log.answered(id_) is None:
             try:
-                answer = self.service.submit(Upload(files, {}, drawn, case.id)).result()
+                self.service.submit(upload).result()
             except InputError as error:
-                log.warning("Case %s gets no result: %s", case.id, error)
+                log.warning("Case %s gets no result: %s", id_, error)
                 self._count("unreadable")
-                self.inbox.close(case)
+                self.inbox.close(case, answered=False)
                 return
-            row = self.service.log.answered(case.id)
-        assert row
-        moment = datetime.fromtimestamp(row["time"], UTC).astimezone()
-        sources = [dataset_of(content) for content in files]
-        result = Result(
-            answer or self._recall(row), self.service.config.problem.name, moment, sources
-        )
+        result = self._logged(id_, upload.files)
+        assert result
+        if (earlier := id_of(case.earlier)) != id_:
+            old = self._logged(earlier, [path.read_bytes() for path in case.earlier])
+            result = replace(result, replaces=old and replace(old, withdrawn=True))
+            self.service.log.mark_replaced(earlier)
+        if self.settings.heat_map and result.scores and {"dicom", "dicomweb"} & set(self.outboxes):
+            result.answer.update(self.service.heat_map(upload, result.answer["model"]))
         for outbox in self.outboxes.values():
-            outbox.put(case.id, outbox.channel.messages(result))
+            outbox.put(id_, outbox.channel.messages(result))
         self._count("answered")
-        self.inbox.close(case)
+        self.inbox.close(case, answered=True)
 
-    def _recall(self, row: Json) -> Json:
-        identity = read_ledger(self.project).identity(row["model"])
-        return answer_of(row, Bundle.load(self.project.bundle(identity), identity))
+    def _logged(self, id_: str, files: Sequence[bytes]) -> Result | None:
+        if (row := self.service.log.answered(id_)) is None:
+            return None
+        answer, name = answer_of(row, self._bundle(row["model"])), self.service.config.problem.name
+        moment = datetime.fromtimestamp(row["time"], UTC).astimezone()
+        return Result(answer, name, moment, [dataset_of(content) for content in files])
+
+    def _bundle(self, version: int) -> Bundle:
+        if model := self.service.lineup.holds(version):
+            return model.predictor.bundle
+        identity = read_ledger(self.project).identity(version)
+        return Bundle.load(self.project.bundle(identity), identity)

@@ -1,4 +1,4 @@
-"""Received instances, as files named by pseudonyms: `STUDY-SERIES-INSTANCE.dcm`."""
+"""Received instances, as files named by pseudonyms: `STUDY-SERIES-INSTANCE-PATIENT.dcm`."""
 
 import io
 import time
@@ -17,6 +17,7 @@ from vitrail.text import fold
 
 MANUFACTURER = "vitrail"
 UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID")
+_FOLDERS = ("waiting", "answered", "refused")
 STUDY, SERIES, INSTANCE = 1, 2, 3  # how many parts of a file's name make a case
 
 
@@ -24,12 +25,14 @@ STUDY, SERIES, INSTANCE = 1, 2, 3  # how many parts of a file's name make a case
 class Received:
     """One case."""
 
-    id: str  # the same whenever the same instances are sent
-    waiting: list[Path]
-    files: list[Path]  # with those that came before an earlier answer
+    unanswered: list[Path]
+    files: list[Path]  # with those of an earlier answer that still count
+    earlier: list[Path]  # what that answer was about
 
-    def contents(self) -> list[bytes]:
-        return [path.read_bytes() for path in self.files]
+
+def id_of(files: list[Path]) -> str:
+    """Of a prediction. It is the same whenever the same instances are sent."""
+    return str(uuid.UUID(sha256_json(sorted(path.name for path in files))[:32], version=4))
 
 
 def is_wanted(content: bytes, only: dict[str, list[str]]) -> bool:
@@ -50,28 +53,28 @@ def dataset_of(content: bytes) -> Any:
 class Inbox:
     def __init__(self, folder: Path, key: Key, settings: Hospital) -> None:
         self.key, self.settings = key, settings
-        self.waiting, self.answered = folder / "waiting", folder / "answered"
-        for path in (folder, self.waiting, self.answered):
+        self.waiting, self.answered, self.refused = (folder / name for name in _FOLDERS)
+        for path in (folder, self.waiting, self.answered, self.refused):
             path.mkdir(0o700, exist_ok=True)
             sync_folder(path.parent)
 
-    def _name(self, uids: list[str]) -> str:
-        roles = ("study", "series", "instance")
-        return "-".join(map(self.key.pseudonym, roles, uids)) + ".dcm"
+    def _name(self, ids: list[str]) -> str:
+        roles = ("study", "series", "instance", "patient")
+        return "-".join(map(self.key.pseudonym, roles, ids)) + ".dcm"
 
-    def has(self, uids: list[str]) -> bool:
-        name = self._name(uids)
-        return (self.waiting / name).exists() or (self.answered / name).exists()
+    def has(self, ids: list[str]) -> bool:
+        """Given an instance's three UIDs and its patient's id. A refused one may come again."""
+        return any((folder / self._name(ids)).exists() for folder in (self.waiting, self.answered))
 
     def store(self, content: bytes) -> str:
         """It is on disk when this returns `received`. Otherwise it is `resent` or `passed over`."""
-        uids = list(header_of([content], UIDS).values())
+        ids = list(header_of([content], [*UIDS, "PatientID"]).values())
         if not is_wanted(content, self.settings.only):
             return "passed over"
-        if not all(uids):
+        if not all(ids[: len(UIDS)]):
             raise Unreadable("lacks a study, series or instance UID")
-        if not (known := self.has(uids)):
-            write_bytes(self.waiting / self._name(uids), content, 0o600)
+        if not (known := (self.answered / self._name(ids)).exists()):
+            write_bytes(self.waiting / self._name(ids), content, 0o600)
         sync_folder(self.waiting)
         return "resent" if known else "received"
 
@@ -80,15 +83,26 @@ class Inbox:
         groups: dict[str, list[Path]] = {}
         arrived = {path: path.stat().st_mtime for path in self.waiting.glob("*.dcm")}
         for path in sorted(arrived, key=arrived.__getitem__):
-            groups.setdefault("-".join(path.stem.split("-")[:level]), []).append(path)
+            groups.setdefault(_prefix(path, level), []).append(path)
         settled = time.time() - self.settings.settle_seconds
         for prefix, waiting in groups.items():
             if level == INSTANCE or arrived[waiting[-1]] <= settled:
-                earlier = [] if level == INSTANCE else list(self.answered.glob(f"{prefix}-*"))
-                files = sorted({path.name: path for path in earlier + waiting}.values())
-                digest = sha256_json(sorted(path.name for path in files))
-                yield Received(str(uuid.UUID(digest[:32], version=4)), waiting, files)
+                answered, refused = (
+                    sorted(own.glob(f"{prefix}-*")) for own in (self.answered, self.refused)
+                )
+                # Of two copies of an instance the later counts, as with a corrected patient.
+                latest = {_prefix(path, INSTANCE): path for path in answered + refused + waiting}
+                yield Received(waiting + refused, [latest[own] for own in sorted(latest)], answered)
 
-    def close(self, case: Received) -> None:
-        for path in case.waiting:
-            path.replace(self.answered / path.name)
+    def close(self, case: Received, answered: bool) -> None:
+        for path in case.unanswered:
+            if path in case.files:
+                path.replace((self.answered if answered else self.refused) / path.name)
+        kept = {path.name for path in case.files}
+        for path in case.unanswered + case.earlier * answered:
+            if path.name not in kept or (path.parent == self.refused and answered):
+                path.unlink(missing_ok=True)
+
+
+def _prefix(path: Path, parts: int) -> str:
+    return "-".join(path.stem.split("-")[:parts])

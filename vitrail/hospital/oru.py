@@ -1,6 +1,6 @@
 """A result as an HL7 v2.5.1 ORU^R01 message."""
 
-from vitrail.hospital.result import Result
+from vitrail.hospital.result import Result, code_of
 
 _ESCAPES = str.maketrans(
     {"\\": "\\E\\", "|": "\\F\\", "^": "\\S\\", "&": "\\T\\", "~": "\\R\\"}
@@ -23,7 +23,12 @@ def message(result: Result) -> bytes:
     # DICOM has the prefix before the suffix, and HL7 after it.
     names = [*result.field("PatientName").partition("=")[0].split("^"), *[""] * 4]
     header = {2: "^~\\&", 3: "VITRAIL", 7: moment, 9: "ORU^R01^ORU_R01"}
-    header |= {10: id_.replace("-", "")[:20], 11: "P", 12: "2.5.1", 18: "UNICODE UTF-8"}
+    header |= {
+        10: ("W" * result.withdrawn + id_.replace("-", ""))[:20],
+        11: "P",
+        12: "2.5.1",
+        18: "UNICODE UTF-8",
+    }
     patient = {
         1: "1",
         3: _field(result.field("PatientID") or '""', "", "", result.field("IssuerOfPatientID")),
@@ -32,20 +37,31 @@ def message(result: Result) -> bytes:
         8: _field(result.field("PatientSex")),
     }
     order = {1: "1", 3: _field(id_, "VITRAIL"), 4: _field("VITRAIL", result.problem, "L")}
-    order |= {18: _field(result.field("AccessionNumber")), 22: moment, 24: "RAD", 25: "P"}
+    order |= {
+        18: _field(result.field("AccessionNumber")),
+        22: moment,
+        24: "RAD",
+        25: "C" if result.withdrawn else "P",
+    }
     values = [
         ("ST", ("113014", "DICOM Study", "DCM"), result.field("StudyInstanceUID")),
+        *(("ST", (name, name, "L"), uid) for name, uid in result.images.items()),
         ("ST", ("decision", "Decision", "L"), result.decision),
         *(
-            ("NM", (f"p_{name}"[:20], f"Probability of {name}", "L"), f"{score:.6f}")
+            (
+                "NM",
+                (code_of(f"Probability of {name}"), f"Probability of {name}", "L"),
+                f"{score:.6f}",
+            )
             for name, score in result.scores.items()
         ),
         ("TX", ("conclusion", "Conclusion", "L"), result.conclusion),
     ]
+    status = "W" if result.withdrawn else "P"  # wrong, or preliminary
     segments = [_segment("MSH", header), _segment("PID", patient), _segment("OBR", order)]
     segments += [
         _segment(
-            "OBX", {1: str(n), 2: type_, 3: _field(*code), 4: str(n), 5: _field(value), 11: "P"}
+            "OBX", {1: str(n), 2: type_, 3: _field(*code), 4: str(n), 5: _field(value), 11: status}
         )
         for n, (type_, code, value) in enumerate(values, start=1)
     ]

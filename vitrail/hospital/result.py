@@ -7,9 +7,23 @@ from datetime import datetime
 from typing import Any
 
 from vitrail.data.decode.headers import text
-from vitrail.files import Json
+from vitrail.files import Json, sha256_json
+from vitrail.text import counted
 
 NO_DECISION = "No decision"
+_PLACE = {
+    "SeriesNumber": "series",
+    "InstanceNumber": "number",
+    "BodyPartExamined": "of",
+    "Laterality": "side",
+    "ImageLaterality": "side",
+    "ViewPosition": "view",
+}
+
+
+def code_of(meaning: str) -> str:
+    """Classes are the user's own, and may be longer than a code."""
+    return sha256_json(meaning)[:16]
 
 
 @dataclass(frozen=True)
@@ -18,6 +32,8 @@ class Result:
     problem: str  # its name
     time: datetime
     sources: Sequence[Any]  # pydicom data sets
+    replaces: "Result | None" = None  # made on fewer slices, or for another patient
+    withdrawn: bool = False
 
     def field(self, keyword: str) -> str:
         return text(self.sources[0], keyword)
@@ -31,9 +47,31 @@ class Result:
         return not (self.answer["abstain"] or self.answer["unfamiliar"])
 
     @property
+    def findings(self) -> list[str]:
+        found: str = self.answer["prediction"] or "No finding"
+        return found.split("|") if self.decided else [NO_DECISION]
+
+    @property
     def decision(self) -> str:
-        found = self.answer["prediction"].replace("|", ", ") or "No finding"
-        return found if self.decided else NO_DECISION
+        return ", ".join(self.findings)
+
+    @property
+    def images(self) -> dict[str, str]:
+        """The UIDs that tell it from the study's other results."""
+        found = {
+            k: {text(own, k) for own in self.sources}
+            for k in ("SeriesInstanceUID", "SOPInstanceUID")
+        }
+        return {keyword: own.pop() for keyword, own in found.items() if len(own) == 1}
+
+    @property
+    def place(self) -> str:
+        """The same, for a reader."""
+        alike = {
+            k: self.field(k) for k in _PLACE if len({text(own, k) for own in self.sources}) == 1
+        }
+        named = [f"{_PLACE[keyword]} {value}" for keyword, value in alike.items() if value]
+        return ", ".join([counted(len(self.sources), "image"), *named])
 
     @property
     def scores(self) -> dict[str, float]:
@@ -48,8 +86,11 @@ class Result:
         elif answer["abstain"]:
             possible = ", ".join(answer["possible"]) or "no finding"
             why = f": the model abstains. Not ruled out: {possible}"
-        synthetic = " It was trained on synthetic data." * answer["synthetic"]
+        if self.withdrawn:
+            return "Withdrawn: more images came, or the patient was corrected."
+        notes = " It was trained on synthetic data." * answer["synthetic"]
+        notes += " This replaces an earlier result." * bool(self.replaces)
         return (
-            f"{self.decision}{why}. From version {answer['model']} of the model {self.problem}, "
-            f"and not checked by a person.{synthetic}"
+            f"{self.decision}{why}. About {self.place}. From version {answer['model']} of the "
+            f"model {self.problem}, and not checked by a person.{notes}"
         )

@@ -3,6 +3,7 @@
 import html
 import os
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from functools import partial
 
 from vitrail.errors import VitrailError
@@ -15,8 +16,11 @@ WEBHOOK = "VITRAIL_WEBHOOK"
 _SENT = "webhook has entries up to"
 
 
-def raise_alerts(project: Project, version: int, alerts: Sequence[Json], min_shift: float) -> None:
+def raise_alerts(
+    project: Project, version: int, min_shift: float, alerts: Sequence[Json], until: float
+) -> None:
     """An open alert is not entered again, nor is an accepted one until it grows by `min_shift`."""
+    newest = datetime.fromtimestamp(until, UTC).isoformat(timespec="seconds")  # of its cases
 
     def decide(alert: Json, ledger: Ledger) -> Json | None:
         accepted = ledger.accepted.get(alert["id"])
@@ -25,14 +29,19 @@ def raise_alerts(project: Project, version: int, alerts: Sequence[Json], min_shi
         ):
             return None
         entry = {key: alert[key] for key in ("id", "kind", "size")}
-        return entry | {"event": "alert", "version": version, "message": alert["summary"]}
+        return entry | {
+            "event": "alert",
+            "version": version,
+            "message": alert["summary"],
+            "until": newest,
+        }
 
     for alert in alerts:
         append(project, partial(decide, alert))
 
 
 def notify(project: Project, problem: str) -> None:
-    """Post the champion's open alerts that the webhook has not had yet."""
+    """Post the alerts that the webhook has not had yet."""
     if not (url := os.environ.get(WEBHOOK, "").strip()):
         return
     import requests
@@ -41,9 +50,13 @@ def notify(project: Project, problem: str) -> None:
     with database.transaction(project) as connection:
         sent = int(database.read_setting(connection, _SENT) or 0)
     unsent = {entry["id"] for entry in ledger.entries[sent:] if entry["event"] == "alert"}
-    if not (alerts := [alert for alert in ledger.alerts if alert["id"] in unsent]):
+    keys = ("id", "kind", "size", "message", "version")
+    alerts = [
+        {key: own[key] for key in keys} for id_, own in ledger.raised.items() if id_ in unsent
+    ]
+    if not alerts:
         return
-    text = " ".join([f"{problem}, version {ledger.champion}:", *(a["message"] for a in alerts)])
+    text = " ".join(f"{problem}, version {own['version']}: {own['message']}" for own in alerts)
     body = {"problem": problem, "champion": ledger.champion, "alerts": alerts}
     body["text"] = html.escape(text, quote=False)  # chat tools read < and & as markup
     try:

@@ -3,26 +3,24 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import bdtrc
 
 from vitrail.files import Json, sha256_json
 from vitrail.monitoring.features import GROUP_KINDS, Sample
 from vitrail.stats.estimates import UNKNOWN
 from vitrail.stats.scored import Codes
 from vitrail.stats.shifts import Sides, compare_categories, compare_numbers
-from vitrail.text import fold, some
+from vitrail.text import group_key, some
 
 MIN_PATIENTS = 20
 MAX_UNREADABLE = 0.05
 GROUP_CASES = 50  # a group with fewer in the window is filled up with its earlier cases
 _ON_GROUPS = 0.3  # of the false alarms
 _AS_ONE = {"scores": "The scores", "embedding": "How the model sees the images"}
-
-_folded = lru_cache(10_000)(fold)
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,7 @@ class Shift:
         what = f"{_AS_ONE[self.kind]} ({self.feature})" if self.kind in _AS_ONE else self.feature
         moved, names = f"{what} shifted by {self.size:.2f}", list(self.group.items())
         where = "".join(f" in {column} `{value}`" for column, value in names)
-        identity = [salt, self.subject, [(column, fold(value)) for column, value in names]]
+        identity = [salt, self.subject, [(column, group_key(value)) for column, value in names]]
         return {
             "id": f"{self.kind}-{sha256_json(identity)[:10]}",
             "kind": self.kind,
@@ -99,10 +97,11 @@ def _alarming(shifts: list[Shift], min_shift: float, rate: float) -> list[Shift]
     return sorted(found, key=lambda shift: -shift.size)
 
 
-def unreadable_shift(unreadable: int, readable: int) -> list[Shift]:
+def unreadable_shift(unreadable: int, readable: int, false_alarm_rate: float = 1) -> list[Shift]:
     """The reference had no such files, and those that remain may not stand for the batch."""
     share = unreadable / (unreadable + readable)
-    if share <= MAX_UNREADABLE or unreadable < 3:
+    chance = bdtrc(unreadable - 1, unreadable + readable, MAX_UNREADABLE)
+    if share <= MAX_UNREADABLE or chance > false_alarm_rate:
         return []
     detail = f"{unreadable:,} of {unreadable + readable:,} files are missing or cannot be read"
     return [Shift("missing", "unreadable files", share, 0, detail)]
@@ -122,7 +121,7 @@ class _Pair:
                 self.values[column] = [own.to_numpy(float, na_value=np.nan) for own in both]
             else:
                 codes, found = pd.factorize(np.concatenate([own.to_numpy(object) for own in both]))
-                merged = pd.factorize(np.array([_folded(name) for name in found], object))[0]
+                merged = pd.factorize(np.array([group_key(name) for name in found], object))[0]
                 self.names[column] = list(found[np.unique(merged, return_index=True)[1]])
                 self.values[column] = np.split(np.append(merged, -1)[codes], [len(before)])
 

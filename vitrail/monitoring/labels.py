@@ -7,7 +7,7 @@ import pandas as pd
 
 from vitrail.data.tables import find_column, read_table
 from vitrail.errors import InputError
-from vitrail.files import Json
+from vitrail.files import Json, sha256_json
 from vitrail.kinds.base import Kind
 from vitrail.monitoring.log import KEYS, PredictionLog
 from vitrail.problem.config import Data
@@ -16,9 +16,18 @@ from vitrail.text import fold, some
 
 
 def join_labels(
-    log: PredictionLog, path: Path, data: Data, key: Key, kind_of: Callable[[int], Kind]
+    log: PredictionLog,
+    path: Path,
+    data: Data,
+    key: Key,
+    kind_of: Callable[[int], Kind],
+    champion: int,
+    standing: bool,
 ) -> Json:
-    """All of the table is entered, or none. A label replaces an earlier one; a blank does not."""
+    """All of the table is entered, or none. A label replaces an earlier one; a blank does not.
+
+    Of a `standing` table only changed rows count, so that it does not undo a correction.
+    """
     table = read_table(path, [*KEYS, "label", data.label])
     columns = {name: own for name in KEYS if (own := find_column(table, name))}
     label = find_column(table, "label") or find_column(table, data.label)
@@ -37,31 +46,40 @@ def join_labels(
     matches = pd.concat(found, ignore_index=True)
     changes: dict[int, str] = {}
     for model, own in matches.groupby("model"):
-        changes |= _changes(path, own, table[label], kind_of(model), data)
-    log.set_targets(changes)
+        given = _targets(path, own, table[label], kind_of(model), data, strict=model == champion)
+        changed = given[given.new != given["standing" if standing else "target"]]
+        changes |= dict(zip(changed.number.tolist(), changed.new.tolist(), strict=True))
+    log.set_targets(changes, standing)
     return {"rows": len(table), "matched": len(table) - len(left), "new": len(changes)}
 
 
-_FOUND = ["number", "model", "target", "key"]
+_FOUND = ["number", "model", "target", "standing", "key"]
 
 
-def _changes(
-    path: Path, matches: pd.DataFrame, cells: pd.Series, kind: Kind, data: Data
-) -> dict[int, str]:
+def _targets(
+    path: Path, matches: pd.DataFrame, cells: pd.Series, kind: Kind, data: Data, strict: bool
+) -> pd.DataFrame:
+    """An older model may lack a class. Unless `strict`, those cases stay unlabelled."""
     targets = kind.read_later_targets(cells[matches.row.unique()], data.target_rules)
-    if targets.isna().any():
+    if strict and targets.isna().any():
         row = targets.isna().idxmax()
         classes = list(kind.strata(targets[:0]))
         raise InputError(
             f"{path}: row {row}, column `{cells.name}`: expected one of {some(classes, 10)}, found "
             f"`{cells[row]}`. Correct it, or map it in data.label_map."
         )
-    given = matches.assign(new=matches.row.map(targets)).query("new != ''")
+    given = matches.assign(new=matches.row.map(targets.fillna(""))).query("new != ''")
     if len(mixed := given[given.groupby("number").new.transform("nunique") > 1]):
         rows = mixed.row[mixed.number == mixed.number.iloc[0]].tolist()
         raise InputError(
             f"{path}: row {some(rows)}: expected one label for one prediction, found several. "
             "Keep the right one or, where a study's images differ, label them by `id`."
         )
-    changed = given[given.new != given.target]
-    return dict(zip(changed.number.tolist(), changed.new.tolist(), strict=True))
+    return given
+
+
+def unread_labels(salt: str, why: str) -> Json:
+    """An alert."""
+    summary = "The table in monitor.labels cannot be used."
+    about = {"kind": "labels", "feature": "labels", "group": {}, "size": 1, "summary": summary}
+    return about | {"id": f"labels-{sha256_json(salt)[:10]}", "message": f"{summary} {why}"}

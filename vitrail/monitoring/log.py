@@ -1,7 +1,7 @@
 """The prediction log. It holds results and features under pseudonyms, and no image, id or name."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,7 +15,7 @@ from vitrail.project.servers import Sqlite
 FORMAT = 1
 DAY = 86_400
 # An answer came from the `champion` or a `canary`. Nobody saw a `shadow`'s.
-SHADOW, UNREADABLE = "shadow", "unreadable"
+SHADOW, UNREADABLE, REPLACED = "shadow", "unreadable", "replaced"
 KEYS = ("id", "study", "accession")  # by which a label finds its predictions
 
 _schema = sql.MetaData()
@@ -35,6 +35,7 @@ _rows = sql.Table(
     sql.Column("source", sql.Text),  # stands for the files' content
     sql.Column("record", sql.JSON),  # results, traits, place and groups
     sql.Column("target", sql.Text),
+    sql.Column("standing", sql.Text),  # the target that monitor.labels gave last
     sql.Column("labelled", sql.BigInteger),  # microseconds since 1970
     sql.UniqueConstraint("id", "model"),
     sql.Index("predictions_model", "model", "number"),
@@ -92,6 +93,13 @@ class PredictionLog:
         query = _rows.select().where(_rows.c.id == id_, _rows.c.role.not_in([SHADOW, UNREADABLE]))
         return next(iter(self._select(query)), None)
 
+    def mark_replaced(self, id_: str) -> None:
+        """Lineage still finds it, and monitoring passes over it."""
+        own = _rows.c.id == id_
+        with self._connected() as connection:
+            connection.execute(_rows.delete().where(own, _rows.c.role == SHADOW))
+            connection.execute(_rows.update().where(own).values(role=REPLACED))
+
     def numbers(self, model: int, after: int, labelled_after: int | None = None) -> list[int]:
         query = sql.select(_rows.c.number).where(_rows.c.model == model, _rows.c.number > after)
         if labelled_after is not None:
@@ -109,6 +117,7 @@ class PredictionLog:
     ) -> list[Json]:
         """Oldest first."""
         query = _rows.select().where(_rows.c.model == model, _rows.c.number > after)
+        query = query.where(_rows.c.role != REPLACED)
         if upto is not None:
             query = query.where(_rows.c.number <= upto)
         if labelled:
@@ -121,15 +130,29 @@ class PredictionLog:
         return self._select(_rows.select().where(_rows.c.model != model, _rows.c.id.in_(own)))
 
     def find(self, key: str, values: Sequence[str]) -> list[Json]:
-        columns = (_rows.c.number, _rows.c.model, _rows.c.target, _rows.c[key].label("key"))
-        query = sql.select(*columns).where(_rows.c.role != UNREADABLE)
+        columns = (
+            _rows.c.number,
+            _rows.c.model,
+            _rows.c.target,
+            _rows.c.standing,
+            _rows.c[key].label("key"),
+        )
+        query = sql.select(*columns).where(_rows.c.role.not_in([UNREADABLE, REPLACED]))
         parts = (values[start : start + 5000] for start in range(0, len(values), 5000))
         return [row for part in parts for row in self._select(query.where(_rows.c[key].in_(part)))]
 
-    def set_targets(self, by_number: Mapping[int, str]) -> None:
+    def of_patient(self, patient: str, sources: Collection[str]) -> list[Json]:
+        """By their pseudonym, or by a file of theirs."""
+        theirs = sql.or_(_rows.c.patient == patient, _rows.c.source.in_(sources))
+        return self._select(_rows.select().where(theirs).order_by(_rows.c.number))
+
+    def set_targets(self, by_number: Mapping[int, str], standing: bool) -> None:
         change = _rows.update().where(_rows.c.number == sql.bindparam("row"))
         now = time.time_ns() // 1000
-        if rows := [{"row": n, "target": own, "labelled": now} for n, own in by_number.items()]:
+        names = ("target", "standing") if standing else ("target",)
+        if rows := [
+            {"row": n, "labelled": now} | dict.fromkeys(names, own) for n, own in by_number.items()
+        ]:
             with self._connected() as connection:
                 connection.execute(change, rows)
 
@@ -149,8 +172,14 @@ class PredictionLog:
             connection.execute(_looks.update().where(*same).values(summary=look["summary"]))
 
     def expire(self, days: float) -> None:
+        self._delete(_rows.c.time < time.time() - days * DAY)
+
+    def remove(self, ids: Collection[str]) -> None:
+        self._delete(_rows.c.id.in_(ids))
+
+    def _delete(self, which: Any) -> None:
         with self._connected() as connection:
-            gone = connection.execute(_rows.delete().where(_rows.c.time < time.time() - days * DAY))
+            gone = connection.execute(_rows.delete().where(which))
         if gone.rowcount:
             with self._connected() as connection:
                 self._server.scrub(connection)

@@ -19,7 +19,7 @@ def expire(project: Project, config: Config, predictions: PredictionLog) -> None
         with suppress(FileNotFoundError):  # a server has just moved it on
             if path.stat().st_mtime < oldest:
                 path.unlink()
-                unfinished += path.parent.name != "answered"
+                unfinished += path.parent.name not in ("answered", "refused")
     if unfinished:
         log.error(
             "Removed %s that waited longer than hospital.keep_days for an answer or a delivery. "

@@ -8,7 +8,7 @@ import pandas as pd
 from vitrail.files import Json
 from vitrail.monitoring.features import Sample, all_traits
 from vitrail.stats.estimates import UNKNOWN
-from vitrail.text import usual_spellings
+from vitrail.text import group_key
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,7 @@ class Traffic:
 
     def groups(self, columns: Sequence[str]) -> pd.DataFrame:
         cells = self._part("groups").reindex(columns=columns).astype(object).fillna(UNKNOWN)
-        return pd.DataFrame(
-            {name: own.map(usual_spellings(own)) for name, own in cells.items()}, cells.index
-        )
+        return cells.map(group_key)
 
     def sample(self, attributes: Sequence[str]) -> Sample:
         images = [row["record"]["traits"] for row in self.rows]

@@ -17,7 +17,8 @@ from vitrail.stats.shifts import look_share
 
 DRIFT, LABELS = "drift", "labels"
 _MOST_WINDOWS = 12  # a longer backlog gets larger windows, and not more looks
-_LARGEST_WINDOW = 5000
+_LARGEST_WINDOW, _FURTHEST_BACK = 5000, 50_000
+_ON_UNREADABLE = 0.02  # of the false alarms
 _EARLIER_CASES = 1000  # from which a small group is filled up
 
 
@@ -30,7 +31,7 @@ class Watch:
     judged: Json  # its last judgement in the ledger
     settings: Monitor
     salt: str
-    on_alerts: Callable[[list[Json]], None]
+    on_alerts: Callable[[list[Json], float], None]  # with the time of the newest case
 
     def _rate(self, sort: str) -> float:
         """The chance of a false alarm that the next look may take."""
@@ -43,7 +44,8 @@ class Watch:
         return [look for look in own if (look["model"], look["sort"]) == (self.version, sort)]
 
     def _keep(self, sort: str, upto: int, summary: Json) -> None:
-        self.on_alerts(summary["alerts"])  # first, so that a crash between the two loses none
+        # First, so that a crash between the two loses none.
+        self.on_alerts(summary["alerts"], summary["until"])
         place = {"model": self.version, "sort": sort, "upto": upto}
         self.log.keep_look(place | {"time": time.time(), "summary": summary})
 
@@ -53,16 +55,25 @@ class Watch:
         size = max(self.settings.window, math.ceil(len(numbers) / _MOST_WINDOWS))
         size, seen = min(size, _LARGEST_WINDOW), 0
         for end in _ends(len(numbers), size):
-            rows = self.log.latest(self.version, size + max(size, _EARLIER_CASES), numbers[end - 1])
-            if summary := self._window(rows, size):
+            if summary := self._window(*self._rows(numbers[end - 1], size)):
                 self._keep(DRIFT, numbers[end - 1], summary)
                 seen = end
         return len(numbers) - seen
 
+    def _rows(self, upto: int, size: int) -> tuple[list[Json], int]:
+        """A window and what came before it, and its size. It reaches back for enough patients."""
+        while True:
+            rows = self.log.latest(self.version, size + max(size, _EARLIER_CASES), upto)
+            enough = Traffic(rows[-size:]).patients.nunique() >= drift.MIN_PATIENTS
+            if enough or len(rows) <= size or size >= _FURTHEST_BACK:
+                return rows, size
+            size += size // 2
+
     def _window(self, rows: list[Json], size: int) -> Json | None:
         window = rows[-size:]
         cases = Traffic([row for row in window if row["role"] != UNREADABLE])
-        alarms = drift.unreadable_shift(len(window) - len(cases.rows), len(cases.rows))
+        rate, unread = self._rate(DRIFT), len(window) - len(cases.rows)
+        alarms = drift.unreadable_shift(unread, len(cases.rows), rate * _ON_UNREADABLE)
         summary: Json = {
             "first": window[0]["number"],
             "from": window[0]["time"],
@@ -76,7 +87,11 @@ class Watch:
             recent = Traffic([row for row in rows if row["role"] != UNREADABLE])
             sample, results = recent.sample(self.reference.columns("population")), cases.results
             found = drift.look(
-                self.reference, sample, len(results), self.settings.min_shift, self._rate(DRIFT)
+                self.reference,
+                sample,
+                len(results),
+                self.settings.min_shift,
+                rate * (1 - _ON_UNREADABLE),
             )
             alarms += found.alarms
             summary |= {
@@ -101,7 +116,7 @@ class Watch:
         for look in self.looks(DRIFT):
             before, last = look["summary"]["first"] - 1, look["upto"]
             if bisect_right(changed, before) < bisect_right(changed, last):
-                rows = self.log.latest(self.version, _LARGEST_WINDOW, last, before, labelled=True)
+                rows = self.log.latest(self.version, _FURTHEST_BACK, last, before, labelled=True)
                 look["summary"]["measured"] = self._measured(rows)
                 self.log.keep_look(look)
         rows = self.log.latest(self.version, self.settings.labelled_cases, labelled=True)

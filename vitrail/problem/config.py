@@ -18,7 +18,7 @@ from vitrail.kinds import KINDS
 from vitrail.kinds.base import Kind, TargetRules
 from vitrail.problem.deployment import Hospital, Monitor, Serve
 from vitrail.problem.documents import Section, choose, load_document
-from vitrail.problem.values import Share, Text, Texts, one_of
+from vitrail.problem.values import Share, Text, Texts, one_of, public_key
 from vitrail.stats.scored import LOWER_IS_BETTER
 from vitrail.text import YES, column_key, fold, tidy
 
@@ -282,7 +282,14 @@ class Gates(Section):
     stress: Limits | None = None
     latency_ms: Annotated[float, Field(gt=0)] | None = None
     min_patients: int = Field(default=30, ge=1)
-    approval: Annotated[str, one_of("automatic", "required")] = "automatic"
+    approval: Annotated[str, one_of("automatic", "required", "independent")] = "automatic"
+    approvers: dict[Text, Annotated[str, AfterValidator(public_key)]] = {}
+
+    @model_validator(mode="after")
+    def _approvers_are_asked(self) -> Self:
+        if self.approvers and self.approval == "automatic":
+            raise ValueError("`approvers` would never be asked. Set `approval: required`.")
+        return self
 
     @field_validator("floor", "group_floor", "calibration")
     @classmethod

@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from pathlib import Path
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
@@ -94,6 +95,10 @@ class Cohort(Section):
     folder: Text = "cohort"
     query: dict[Keyword, Text] = {}
     labels: Text | None = None
+
+    def manifest(self, root: Path) -> Path:
+        # A CSV cannot be both exact and safe for spreadsheets.
+        return root / Path(self.folder).expanduser() / "manifest.parquet"
 
 
 class Hospital(Section):

@@ -1,5 +1,6 @@
 """The types of settings that several blocks share."""
 
+import re
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -11,6 +12,13 @@ def _not_blank(value: str) -> str:
     if not value.strip():
         raise ValueError("expected some text, found none.")
     return value.strip()
+
+
+def public_key(line: str) -> str:
+    """The line of an OpenSSH .pub file, without its comment."""
+    if not (found := re.match(r"\s*(ssh-ed25519)\s+(AAAAC3NzaC1lZDI1NTE5[\w+/]{48})(\s|$)", line)):
+        raise ValueError("expected the line of a .pub file made by `ssh-keygen -t ed25519`.")
+    return f"{found[1]} {found[2]}"
 
 
 def one_of(*choices: str) -> AfterValidator:

@@ -1,4 +1,4 @@
-"""The project database: the ledger, the recorded sides of the split, and snapshots of runs."""
+"""The project database: ledger, access log, evidence, sides of the split, and snapshots of runs."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,12 +22,20 @@ settings = sql.Table(
     sql.Column("name", sql.Text, primary_key=True),
     sql.Column("value", sql.Text, nullable=False),
 )
-ledger = sql.Table(
-    "ledger",
+ledger, accesses = (
+    sql.Table(
+        name,
+        _schema,
+        sql.Column("number", sql.Integer, primary_key=True, autoincrement=False),
+        *(sql.Column(text, sql.Text, nullable=False) for text in ("entry", "digest", "signature")),
+    )
+    for name in ("ledger", "accesses")
+)
+records = sql.Table(
+    "records",
     _schema,
-    sql.Column("number", sql.Integer, primary_key=True, autoincrement=False),
-    sql.Column("entry", sql.Text, nullable=False),
-    sql.Column("digest", sql.Text, nullable=False),
+    sql.Column("digest", sql.Text, primary_key=True),
+    sql.Column("content", sql.LargeBinary, nullable=False),
 )
 sides = sql.Table(
     "sides",

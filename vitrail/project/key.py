@@ -1,4 +1,4 @@
-"""The project's pseudonym key."""
+"""The project's key, for pseudonyms and signatures."""
 
 import hashlib
 import hmac
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from vitrail.errors import InputError
 from vitrail.files import read_record, write_bytes, write_record
 from vitrail.project.layout import Project
+from vitrail.project.signing import Signer
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,6 +26,11 @@ class Key:
     @property
     def fingerprint(self) -> str:
         return hashlib.sha256(b"fingerprint:" + self.secret).hexdigest()[:16]
+
+    @property
+    def signer(self) -> Signer:
+        """Of the ledger. It follows from this key, so there is one secret to keep and hand out."""
+        return Signer.from_seed(hmac.digest(self.secret, b"signing key", "sha256"))
 
     def pseudonym(self, role: str, id_: str) -> str:
         """HMAC-SHA-256 of the id, cut to 128 bits. A blank id stays blank."""
@@ -44,11 +50,16 @@ def project_id(project: Project) -> str:
     return str(read_record(project.state / "project.json", FORMAT)["id"])
 
 
+def public_key(project: Project) -> str:
+    return str(read_record(project.state / "project.json", FORMAT)["public_key"])
+
+
 def create_key(project: Project, id_: str) -> None:
     path = project.state / "key"
     if not os.environ.get(VARIABLE) and not path.exists():
         write_bytes(path, f"{secrets.token_hex(32)}\n".encode(), mode=0o600)
-    record = {"key_fingerprint": _read(project).fingerprint, "id": id_}
+    key = _read(project)
+    record = {"key_fingerprint": key.fingerprint, "public_key": key.signer.public, "id": id_}
     write_record(project.state / "project.json", FORMAT, record)
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vitrail.errors import InputError
+from vitrail.files import require_folder
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,18 @@ class Project:
     def manages(self, path: Path) -> bool:
         """Whether `path` is config, state or a step's output."""
         own = [self.params, self.pipelines, self.suites, self.state, self.cache, self.reports]
-        own.append(self.artifact("checkpoints"))
+        own += [self.artifact("checkpoints"), self.artifact("scratch")]
         own += [self.root / name for name in ("dvc.yaml", "dvc.lock", ".dvc", ".git")]
         own += [self.artifact(config.stem) for config in self.artifact("define").glob("*.json")]
         return any(map(path.resolve().is_relative_to, [*own, self.artifact("define")]))
+
+    def require_free(self, path: Path, suffix: str, option: str) -> None:
+        """Check that a command may write its result there."""
+        if path.suffix.lower() != suffix or path.is_dir() or self.manages(path):
+            raise InputError(
+                f"{option} {path}: expected a {suffix} file outside the project's own. Pick one."
+            )
+        require_folder(path.parent)
 
     def bundle(self, identity: str) -> Path:
         return self.state / "bundles" / identity
@@ -59,6 +68,11 @@ class Project:
     def reference(self, identity: str) -> Path:
         """Per-case drift features of a model's test set. Patient data, so not in its bundle."""
         return self.state / "references" / identity
+
+    @property
+    def archive(self) -> Path:
+        """The data, config and per-case results of each model, in files named by their SHA-256."""
+        return self.state / "archive"
 
     @property
     def prediction_log(self) -> Path:

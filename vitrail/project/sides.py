@@ -1,5 +1,7 @@
 """The recorded side of every patient and image that was ever split."""
 
+from collections.abc import Collection
+
 import sqlalchemy as sql
 
 from vitrail.data.split import SIDES
@@ -33,6 +35,11 @@ def record_sides(project: Project, sides: dict[str, str]) -> None:
                 connection.execute(table.update().where(table.c.key == key).values(side=sides[key]))
         if new := [{"key": k, "side": side} for k, side in sides.items() if k not in recorded]:
             connection.execute(table.insert(), new)
+
+
+def forget_sides(project: Project, keys: Collection[str]) -> None:
+    with database.transaction(project) as connection:
+        connection.execute(database.sides.delete().where(database.sides.c.key.in_(keys)))
 
 
 def _read(connection: sql.Connection) -> dict[str, str]:

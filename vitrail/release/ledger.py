@@ -1,21 +1,19 @@
-"""The ledger: who decided what, and so which model is champion. Append-only and hash-chained."""
+"""The ledger: who decided what, and so which model is champion. Append-only and signed."""
 
-import hashlib
-import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import Any
 
-import sqlalchemy as sql
-
-from vitrail.errors import CheckFailed, InputError
-from vitrail.files import Json, check_format
+from vitrail.errors import InputError
+from vitrail.files import Json
 from vitrail.project import database
+from vitrail.project.access import current_user
+from vitrail.project.chain import LEDGER, canonical, next_entry
 from vitrail.project.key import has_key
 from vitrail.project.layout import Project
+from vitrail.project.signing import Signer
 
-FORMAT = 1
+ENDORSEMENT = "application/vnd.vitrail.decision+json"
 
 
 @dataclass
@@ -36,6 +34,9 @@ class Ledger:
     candidate: int | None = None
     raised: dict[str, Json] = field(default_factory=dict)  # alerts not accepted since, by id
     accepted: dict[str, Json] = field(default_factory=dict)  # findings and alerts, by id
+    withdrawals: dict[str, Json] = field(default_factory=dict)  # by the patient's pseudonym
+    erased: set[str] = field(default_factory=set)  # those of them that have been carried out
+    repacked: dict[str, str] = field(default_factory=dict)  # what became of archived listings
     _earlier: list[list[Json]] = field(default_factory=list)  # `policies` before each promotion
 
     def apply(self, entry: Json) -> None:
@@ -71,10 +72,17 @@ class Ledger:
             case "accepted":
                 self.accepted[entry["id"]] = entry
                 self.raised.pop(entry["id"], None)
+            case "withdrawn":
+                self.withdrawals[entry["patient"]] = entry
+                self.erased.discard(entry["patient"])
+            case "repacked":
+                self.repacked |= entry["listings"]
+            case "erased":
+                self.erased.add(entry["patient"])
 
     def _seen_under(self, policy: Json, version: int) -> None:
         self.policies.append(policy)
-        if policy["approval"] == "required":
+        if policy["approval"] != "automatic":
             self.need_approval.add(version)
 
     def _answered_for(self, entry: Json) -> None:
@@ -94,12 +102,31 @@ class Ledger:
 
     @property
     def fresh_alerts(self) -> list[Json]:
-        """Those raised since it last became champion."""
-        changes = (
-            n for n, e in enumerate(self.entries) if e["event"] in ("promoted", "rolled_back")
-        )
-        since = {e["id"] for e in self.entries[max(changes, default=0) :] if e["event"] == "alert"}
-        return [alert for alert in self.alerts if alert["id"] in since]
+        """Those about cases that it scored since it last became champion."""
+        start = next((e["time"] for e in self.changes[::-1] if e["event"] != "approved"), "")
+        return [alert for alert in self.alerts if self.raised[alert["id"]]["until"] >= start]
+
+    @property
+    def to_retrain(self) -> set[int]:
+        """The versions that learnt from a patient who has withdrawn."""
+        return {version for own in self.withdrawals.values() for version in own["learnt"]}
+
+    def listing_now(self, digest: str) -> str:
+        while digest in self.repacked:
+            digest = self.repacked[digest]
+        return digest
+
+    def events(self, name: str, version: int | None = None) -> list[Json]:
+        own = (entry for entry in self.entries if entry["event"] == name)
+        return [entry for entry in own if version in (None, entry.get("version"))]
+
+    def grounds_of(self, version: int) -> Json | None:
+        """The judgement on which it was last promoted or approved, or else its last."""
+        answered = [
+            e["evidence"] for e in self.changes if e["version"] == version and "evidence" in e
+        ]
+        own = [e for e in self.events("judged", version) if [e["evidence"]] == answered[-1:]]
+        return own[-1] if own else self.judgements.get(version)
 
     def test_uses(self, test_set: str) -> Json:
         """How many models were scored on it, and on it or its earlier and later versions."""
@@ -119,6 +146,10 @@ class Ledger:
             return replaced
         return self.champion
 
+    def choose(self, model: str | None) -> int:
+        """By default the champion or, if there is none, the candidate."""
+        return self.resolve(model or ("@champion" if self.champion else "@candidate"))
+
     def resolve(self, model: str) -> int:
         """`@champion`, `@candidate` or a number, as a version."""
         known = {str(version): version for version in self.models}
@@ -137,42 +168,43 @@ class Ledger:
             f"Expected @champion, @candidate or a version from 1 to {len(known)}, found `{model}`."
         )
 
+    @classmethod
+    def of(cls, entries: Sequence[Json], head: str = "") -> "Ledger":
+        ledger = cls(head=head)
+        for entry in entries:
+            ledger.apply(entry)
+        return ledger
+
 
 def read_ledger(project: Project) -> Ledger:
     if not has_key(project) and not database.has_local_database(project):
         return Ledger()
-    with database.transaction(project) as connection:
-        return _replay(connection)
+    entries, last = LEDGER.read(project)
+    return Ledger.of(entries, last.digest if last else "")
 
 
-def ledger_head(project: Project) -> str | None:
+def ledger_head(project: Project) -> str:
     """The last entry's digest, without reading or checking the rest."""
-    query = sql.select(database.ledger.c.digest).order_by(database.ledger.c.number.desc())
-    with database.transaction(project) as connection:
-        head: str | None = connection.scalar(query.limit(1))
-        return head
+    return last.digest if (last := LEDGER.last(project)) else ""
 
 
-def append(project: Project, decide: Callable[[Ledger], Json | None]) -> bool:
+def append(
+    project: Project, decide: Callable[[Ledger], Json | None], endorser: Signer | None = None
+) -> bool:
     """Add the entry that `decide` makes of the current ledger, if any. True if one was added.
 
     Entry numbers are unique, so of two writers at once the later one decides again on the
     ledger that the first left. That makes every decision a compare-and-set.
     """
     while True:
-        try:
-            with database.transaction(project) as connection:
-                ledger = _replay(connection)
-                if (event := decide(ledger)) is None:
-                    return False
-                now = datetime.now(UTC).isoformat(timespec="seconds")
-                entry = {"format": FORMAT, "time": now, "previous": ledger.head, **event}
-                text = json.dumps(entry, sort_keys=True, allow_nan=False)
-                row = {"number": len(ledger.entries) + 1, "entry": text, "digest": _digest(text)}
-                connection.execute(database.ledger.insert(), row)
+        entries, last = LEDGER.read(project)
+        if (event := decide(Ledger.of(entries))) is None:
+            return False
+        entry = next_entry(last, event)
+        if endorser:
+            entry["endorsement"] = endorser.sign(ENDORSEMENT, canonical(entry).encode())
+        if LEDGER.add(project, entry):
             return True
-        except sql.exc.IntegrityError:
-            continue
 
 
 def record(project: Project, event: Json) -> None:
@@ -180,27 +212,22 @@ def record(project: Project, event: Json) -> None:
     append(project, lambda _: event)
 
 
-def signature(by: str, reason: str) -> Json:
-    if not by.strip() or not reason.strip():
-        raise InputError("--by and --reason go into the ledger, and neither may be blank.")
-    return {"by": by, "reason": reason}
+@dataclass(frozen=True)
+class Decider:
+    """Who decides and why. With a key of their own, they sign the entry."""
 
+    by: str
+    reason: str
+    signer: Signer | None = None
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
+    def __post_init__(self) -> None:
+        if not self.by.strip() or not self.reason.strip():
+            raise InputError("--by and --reason go into the ledger, and neither may be blank.")
 
+    @property
+    def fields(self) -> Json:
+        key = {"key": self.signer.public} if self.signer else {}
+        return {"by": self.by, "reason": self.reason, "user": current_user(), **key}
 
-def _replay(connection: sql.Connection) -> Ledger:
-    ledger = Ledger()
-    rows = connection.execute(sql.select(database.ledger).order_by("number")).all()
-    for expected, (number, text, digest) in enumerate(rows, start=1):
-        entry = json.loads(text) if _digest(text) == digest else {}
-        check_format(f"Ledger entry {number}", entry.get("format", FORMAT), FORMAT)
-        if number != expected or entry.get("previous") != ledger.head:
-            raise CheckFailed(
-                f"The ledger's chain is broken at entry {expected}: an entry was changed or "
-                "removed. Restore the project database from a backup."
-            )
-        ledger.apply(entry)
-        ledger.head = digest
-    return ledger
+    def record(self, project: Project, event: Json) -> None:
+        append(project, lambda _: event | self.fields, self.signer)

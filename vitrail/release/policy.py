@@ -38,3 +38,8 @@ def looser(new: Json, old: Json) -> Iterator[str]:
             yield f"evaluation.external.{name} was removed or replaced"
     if new["stress"] and new["stress_cases"] < old["stress_cases"]:
         yield "evaluation.stress_cases was lowered"
+    if old["approval"] == "independent" != new["approval"]:
+        yield "gates.approval no longer asks for another person than the trainer"
+    listed = new["approvers"].items()
+    if old["approvers"] and not (listed and listed <= old["approvers"].items()):
+        yield "gates.approvers was removed, or has a new name or key"

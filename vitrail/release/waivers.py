@@ -31,7 +31,7 @@ def loosenings(ledger: Ledger, policy: Json) -> list[str]:
     return list(dict.fromkeys(change for old in ledger.policies for change in looser(policy, old)))
 
 
-def standing_for(ledger: Ledger, judged: Json) -> list[Json] | None:
+def standing_for(ledger: Ledger, judged: Json, day: date | None = None) -> list[Json] | None:
     """The waivers in force that cover every gate that did not pass, or None if they do not."""
     needed = {}
     for gate in judged["gates"]:
@@ -40,7 +40,7 @@ def standing_for(ledger: Ledger, judged: Json) -> list[Json] | None:
             if (
                 gate["verdict"] == "fail"
                 or not waiver
-                or date.fromisoformat(waiver["until"]) < today()
+                or date.fromisoformat(waiver["until"]) < (day or today())
             ):
                 return None
             needed[gate["group"]] = waiver

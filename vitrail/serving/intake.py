@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -15,12 +16,14 @@ from vitrail.data.groups import to_groups
 from vitrail.data.manifest import DICOM, is_header
 from vitrail.errors import InputError
 from vitrail.files import Json
-from vitrail.models.predictor import Predictor
 from vitrail.models.preprocessing import Frames
 from vitrail.problem.config import Config
 from vitrail.project.key import Key
 from vitrail.serving.reading import read_case
 from vitrail.text import column_key
+
+if TYPE_CHECKING:
+    from vitrail.models.predictor import Predictor
 
 MAX_FIELD = 128  # characters
 _IDS = {"patient": "PatientID", "study": "StudyInstanceUID", "accession": "AccessionNumber"}
@@ -52,13 +55,16 @@ def _field_key(name: str) -> str:
     return column_key(name).removeprefix(DICOM)
 
 
+def id_headers(config: Config) -> dict[str, str]:
+    """The DICOM field that has each id."""
+    return _IDS | {"patient": _keyword(config.data.patient) or _IDS["patient"]}
+
+
 class Intake:
     def __init__(self, config: Config, key: Key) -> None:
         self.key, self.missing = key, tuple(config.data.missing)
         self.headers = {_field_key(k): keyword for k, keyword in config.serve.headers.items()}
-        self.id_headers = dict(_IDS)
-        if is_header(patient := config.data.patient):
-            self.id_headers["patient"] = _keyword(patient)
+        self.id_headers = id_headers(config)
 
     def identify(self, upload: Upload, columns: Sequence[str] = ()) -> dict[str, str]:
         """The ids and those of `columns` that it has. A field overrides the DICOM header."""
@@ -68,20 +74,23 @@ class Intake:
             if (keyword := self.headers.get(_field_key(column)) or _keyword(column))
         }
         header = header_of(upload.files, list(keywords.values()))
-        cells = {name: header[keyword] for name, keyword in keywords.items() if keyword in header}
+        cells = {name: header[keyword] for name, keyword in keywords.items() if header.get(keyword)}
         fields = {_field_key(name): value.strip() for name, value in upload.fields.items()}
         for name in (*_IDS, *columns):
             if (own := fields.get(_field_key(name))) is not None:
                 cells[name] = own or cells.get(name, "")
         return cells
 
+    def source(self, upload: Upload) -> str:
+        digest = source_digest(hashlib.sha256(content).hexdigest() for content in upload.files)
+        return self.key.pseudonym("source", digest)
+
     def names(self, upload: Upload) -> Json:
         cells = self.identify(upload)
-        digest = source_digest(hashlib.sha256(content).hexdigest() for content in upload.files)
-        ids = {role: cells.get(role, "") for role in _IDS} | {"source": digest}
-        return {role: self.key.pseudonym(role, id_) or None for role, id_ in ids.items()}
+        names = {role: self.key.pseudonym(role, cells.get(role, "")) or None for role in _IDS}
+        return names | {"source": self.source(upload)}
 
-    def read(self, upload: Upload, predictor: Predictor, names: Json) -> Case:
+    def read(self, upload: Upload, predictor: "Predictor", names: Json) -> Case:
         bands = predictor.bundle.bands
         frames, traits = read_case(predictor, _sources(upload.files, predictor), measured=True)
         cells = self.identify(upload, list(bands))
@@ -104,7 +113,7 @@ def _group(column: str, cell: str, missing: Sequence[str], edges: Sequence[float
     return str(to_groups(column, pd.Series([cell], dtype=str), missing, edges or None).iloc[0])
 
 
-def _sources(files: Sequence[bytes], predictor: Predictor) -> list[Sequence[bytes]]:
+def _sources(files: Sequence[bytes], predictor: "Predictor") -> list[Sequence[bytes]]:
     """Each image of the case: a file, or the files of a series."""
     preprocessing = predictor.preprocessing
     if len(files) == 1:

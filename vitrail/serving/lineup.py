@@ -40,6 +40,10 @@ class Lineup:
     share: float = 0
     problem: str = ""  # why there is no champion
 
+    def holds(self, version: int) -> Model | None:
+        models = filter(None, (self.champion, self.challenger))
+        return next((own for own in models if own.version == version), None)
+
 
 class Follower:
     def __init__(self, project: Project, challenge: Challenge | None) -> None:

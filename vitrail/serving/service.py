@@ -87,6 +87,13 @@ class Service(ExitStack):
         self._readers.submit(self._read, upload, lineup.champion, lineup, reply)
         return reply
 
+    def heat_map(self, upload: Upload, version: int) -> Json:
+        """For a case that is logged already. There is none if that model is no longer loaded."""
+        if (model := self.lineup.holds(version)) is None:
+            return {}
+        case = self.intake.read(upload, model.predictor, {})
+        return self._drawer.submit(_heat_map, model, case).result()
+
     def _read(self, upload: Upload, champion: Model, lineup: Lineup, reply: Future[Json]) -> None:
         model, other, role = champion, lineup.challenger, "champion"
         try:
@@ -99,7 +106,8 @@ class Service(ExitStack):
         except Exception as error:
             if isinstance(error, Unreadable):
                 with suppress(VitrailError):
-                    self.log.add([_row(f"{upload.id} unread", model, UNREADABLE)])
+                    # Named by its content, so that a caller's retries count once.
+                    self.log.add([_row(self.intake.source(upload), model, UNREADABLE)])
             reply.set_exception(error)
             return
         self._jobs.put(_Job(upload.id, model, role, case, upload.heat_map, reply))
@@ -166,11 +174,15 @@ class Service(ExitStack):
             raise Unavailable(self.log_fault) from None
 
 
+def _heat_map(model: Model, case: Case) -> Json:
+    explanation = model.explainer.explain(case.frames)
+    picture = base64.b64encode(draw(explanation, ".png")).decode()
+    return {"heat_map": {"about": explanation.about, "png": picture}}
+
+
 def _reply_with_heat_map(job: _Job, answer: Json) -> None:
     try:
-        explanation = job.model.explainer.explain(job.case.frames)
-        picture = base64.b64encode(draw(explanation, ".png")).decode()
-        job.reply.set_result(answer | {"heat_map": {"about": explanation.about, "png": picture}})
+        job.reply.set_result(answer | _heat_map(job.model, job.case))
     except Exception as error:
         job.reply.set_exception(error)
 

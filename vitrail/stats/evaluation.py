@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from vitrail.files import Json, read_record, write_record
 from vitrail.stats.estimates import Estimate, Role
@@ -31,16 +33,25 @@ class Evaluation:
     def headline(self) -> list[Estimate]:
         return [estimate for estimate in self.select("level") if not estimate.group]
 
-    def save(self, folder: Path) -> None:
+    def parts(self) -> tuple[Json, NDArray[Any]]:
+        """A record, and the replicates."""
         kept = [n for n, estimate in enumerate(self.estimates) if estimate.replicates is not None]
-        np.save(folder / "replicates.npy", np.array([self.estimates[n].replicates for n in kept]))
         record = vars(self) | {"estimates": [e.summary() for e in self.estimates]}
-        write_record(folder / "evaluation.json", FORMAT, record | {"replicated": kept})
+        return record | {"replicated": kept}, np.array([self.estimates[n].replicates for n in kept])
+
+    def save(self, folder: Path) -> None:
+        record, replicates = self.parts()
+        np.save(folder / "replicates.npy", replicates)
+        write_record(folder / "evaluation.json", FORMAT, record)
 
     @classmethod
     def load(cls, folder: Path) -> "Evaluation":
         record = read_record(folder / "evaluation.json", FORMAT)
-        rows = dict(zip(record.pop("replicated"), np.load(folder / "replicates.npy"), strict=True))
+        return cls.of_parts(record, np.load(folder / "replicates.npy"))
+
+    @classmethod
+    def of_parts(cls, record: Json, replicates: NDArray[Any]) -> "Evaluation":
+        rows = dict(zip(record.pop("replicated"), replicates, strict=True))
         summaries = enumerate(record.pop("estimates"))
         return cls(
             **record, estimates=[Estimate(**e, replicates=rows.get(n)) for n, e in summaries]

@@ -1,6 +1,7 @@
 """Model cards. They show the ledger's decisions too, so they lie outside the gate's stage."""
 
 import logging
+from collections.abc import Callable
 from pathlib import Path
 
 from vitrail.errors import VitrailError
@@ -9,19 +10,17 @@ from vitrail.problem.config import load_config
 from vitrail.project.key import load_key
 from vitrail.project.layout import Project
 from vitrail.release.ledger import Ledger, read_ledger
-from vitrail.release.waivers import group_pseudonym, loosenings
+from vitrail.release.standing import CONCERNS, standing_of
 from vitrail.reports import write_report
 from vitrail.reports.model import card_context, card_page
 from vitrail.stats.evaluation import Evaluation
 from vitrail.steps.define import step_config
 from vitrail.steps.prepare import open_store
-from vitrail.text import group_name
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
 PICTURES = "pictures.json"
-_CONCERNS = ("version", "replaces", "restores")  # the versions that a change of champion names
 
 
 def card_path(project: Project, version: int) -> Path:
@@ -48,9 +47,13 @@ def keep_card(project: Project, version: int, judgement: Json) -> None:
     write_record(_kept(project, version), FORMAT, context)
     # An image that has left the data must leave the older cards too.
     present = open_store(project).arrays.index
-    for path in _kept(project, version).parent.glob("*.json"):
+    drop_pictures(project, lambda source: source not in present)
+
+
+def drop_pictures(project: Project, is_gone: Callable[[str], bool]) -> None:
+    for path in _kept(project, "").parent.glob("*.json"):
         context = read_record(path, FORMAT)
-        pictures = [p for p in context["pictures"] if all(s in present for s in p["sources"])]
+        pictures = [p for p in context["pictures"] if not any(map(is_gone, p["sources"]))]
         if len(pictures) < len(context["pictures"]):
             write_record(path, FORMAT, context | {"pictures": pictures})
             _render(project, read_ledger(project), context["version"])
@@ -61,7 +64,7 @@ def refresh_cards(project: Project, version: int | None = None) -> None:
     ledger = read_ledger(project)
     last = ledger.changes[-1] if ledger.changes else {}
     try:
-        for own in filter(None, {version, *map(last.get, _CONCERNS)}):
+        for own in filter(None, {version, *map(last.get, CONCERNS)}):
             _render(project, ledger, own)
     except (OSError, VitrailError) as error:  # a decision stands, and must not look like a failure
         log.warning("A model card could not be brought up to date. %s", error)
@@ -70,19 +73,9 @@ def refresh_cards(project: Project, version: int | None = None) -> None:
 def _render(project: Project, ledger: Ledger, version: int) -> None:
     if (context := kept_card(project, version)) is None:
         return
-    key, gates = load_key(project), context["judgement"]["gates"]
-    names = {group_pseudonym(key, g["group"]): group_name(g["group"]) for g in gates if g["group"]}
-    evidence, details = sha256_json(context["judgement"]), context["details"]
-    answered = any(entry.get("evidence") == evidence for entry in ledger.changes)
-    standing = {
-        "champion": ledger.champion == version,
-        "changes": [entry for entry in ledger.changes if version in map(entry.get, _CONCERNS)],
-        "waivers": [w | {"name": names[g]} for g, w in ledger.waivers.items() if g in names],
-        "loosened": [] if answered else loosenings(ledger, context["judgement"]["policy"]),
-        "test_uses": ledger.test_uses(details["test_set"]),
-        "external_uses": {
-            k: ledger.test_uses(v["digest"])["this_set"] for k, v in details["external"].items()
-        },
-    }
+    judgement, key = context["judgement"], load_key(project)
+    standing = standing_of(
+        ledger, key, version, judgement, sha256_json(judgement), context["details"]
+    )
     datasheet = load_config(project.params).datasheet.model_dump()
     write_report(card_path(project, version), "model", card_page(context, datasheet, standing))

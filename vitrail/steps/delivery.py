@@ -28,7 +28,7 @@ from vitrail.project.layout import Project
 from vitrail.project.sides import read_sides
 from vitrail.release.ledger import read_ledger
 from vitrail.steps.checks import Export, audit_result, audited
-from vitrail.steps.prepare import own_inventory
+from vitrail.steps.prepare import kept_out, own_inventory
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,9 @@ def receive(project: Project, path: Path) -> Delivery:
     config = load_config(project.params)
     data, kind = config.data, KINDS[config.problem.kind]
     manifest = open_delivery(path, data, project.root)
-    inventory = take_inventory(manifest, data, kind, Cache(project.cache, writable=False))
+    inventory = take_inventory(
+        manifest, data, kind, Cache(project.cache, writable=False), kept_out(project)
+    )
     last = _last(project, config)
     require_consent(last.consent if last else [], inventory.consent, data.consent)
     # A delivery may lack a class, or bring a new one. That is a difference, and no error.

@@ -1,6 +1,7 @@
 """Score the candidate and its opponent on the test set."""
 
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -9,10 +10,13 @@ from vitrail.data.bags import one_row_each
 from vitrail.data.image import Image
 from vitrail.data.split import SIDES
 from vitrail.data.store import group_column
-from vitrail.files import Json, read_record, sha256_json, write_bytes, write_record
+from vitrail.evidence.aggregates import keep_aggregates
+from vitrail.evidence.archive import RESULTS, Archive, files_in
+from vitrail.files import Json, read_record, sha256_file, sha256_json, write_bytes, write_record
 from vitrail.models.bundle import Bundle, identity_of
 from vitrail.monitoring.features import MEASURES, Sample, all_traits, image_traits
 from vitrail.progress import progress
+from vitrail.project.key import load_key
 from vitrail.project.layout import Project
 from vitrail.release.assessment import Tested
 from vitrail.release.ledger import read_ledger, record
@@ -85,9 +89,22 @@ def evaluate(project: Project) -> None:
     traits = all_traits(seen, places, groups, store.attributes)
     Sample.of(results, traits, test.patient, anonymous=False).save(folder / "reference")
     about_data = store.data_version, store.synthetic
-    Evaluation(candidate, opponent, obstacle, *about_data, estimates + elsewhere, details).save(
-        folder
+    evaluation = Evaluation(
+        candidate, opponent, obstacle, *about_data, estimates + elsewhere, details
     )
+    evaluation.save(folder)
+    _record_results(project, evaluation, folder)
+
+
+def _record_results(project: Project, evaluation: Evaluation, folder: Path) -> None:
+    entry = {
+        "event": "scored",
+        "version": version_of(read_ledger(project), evaluation.candidate),
+        "files": {name: sha256_file(path) for name, path in files_in(folder).items()},
+        "aggregates": keep_aggregates(project, evaluation, load_key(project)),
+        "archive": Archive(project).keep({RESULTS: folder / "cases.parquet"}),
+    }
+    record(project, entry)
 
 
 def _record_use(project: Project, candidate: str, used: Json) -> None:

@@ -14,9 +14,10 @@ from vitrail.data.ingest import paths_of
 from vitrail.data.inventory import Inventory
 from vitrail.data.manifest import source_paths
 from vitrail.errors import CheckFailed, InputError
-from vitrail.files import Json, require_folder, write_bytes
+from vitrail.files import Json, write_bytes
 from vitrail.models.bundle import Bundle
 from vitrail.problem.config import load_config
+from vitrail.project.access import note_access
 from vitrail.project.layout import Project
 from vitrail.release.ledger import read_ledger
 
@@ -28,17 +29,14 @@ _TAKES = {"uint8": "8-bit pixels", "uint16": "16-bit pixels", "int16": "Hounsfie
 def export_onnx(project: Project, out: Path, model: str = "@champion") -> Json:
     ledger = read_ledger(project)
     identity = ledger.identity(version := ledger.resolve(model))
-    if out.suffix.lower() != ".onnx" or out.is_dir() or project.manages(out):
-        raise InputError(
-            f"--out {out}: expected an .onnx file outside the project's own. Pick one."
-        )
-    require_folder(out.parent)
+    project.require_free(out, ".onnx", "--out")
     bundle = Bundle.load(project.bundle(identity), identity)
     if bundle.preprocessing["layout"] != "image":
         raise InputError(
             f"Version {version} takes volumes, slides or bags, and only a model of single images "
             "can be written as ONNX. Use `vitrail serve`, or its MLflow model."
         )
+    note_access(project, "export a model", required=False, version=version)
     import onnxruntime
 
     from vitrail.models.onnx_export import INPUT, to_onnx

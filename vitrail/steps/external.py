@@ -22,6 +22,7 @@ from vitrail.project.sides import read_sides
 from vitrail.release.registry import PIN_FORMAT
 from vitrail.stats.estimates import Engine, Estimate
 from vitrail.steps.delivery import receive
+from vitrail.steps.prepare import kept_out
 
 if TYPE_CHECKING:
     from vitrail.models.predictor import Predictor
@@ -43,7 +44,9 @@ def external_pin(project: Project, config: Config) -> bytes:
     for name, path in _paths(project, config.evaluation.external):
         cache = Cache(project.cache / f"external-{sha256_json(name)[:8]}")
         manifest = open_delivery(path, config.data, project.root)
-        inventory = take_inventory(manifest, config.data, KINDS[config.problem.kind], cache)
+        inventory = take_inventory(
+            manifest, config.data, KINDS[config.problem.kind], cache, kept_out(project)
+        )
         if not inventory.has_images:
             raise InputError(
                 f"params.yaml: evaluation.external.{name}: expected its images beside {path}, as "

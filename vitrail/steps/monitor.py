@@ -1,6 +1,7 @@
 """Watch the champion: in served traffic, or on one batch. No stage runs."""
 
 import logging
+import time
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -17,11 +18,12 @@ from vitrail.models.bundle import Bundle
 from vitrail.monitoring import drift, performance
 from vitrail.monitoring.alerts import notify, raise_alerts
 from vitrail.monitoring.features import Sample, all_traits
-from vitrail.monitoring.labels import join_labels
+from vitrail.monitoring.labels import join_labels, unread_labels
 from vitrail.monitoring.log import PredictionLog
 from vitrail.monitoring.retention import expire
 from vitrail.monitoring.watch import DRIFT, LABELS, Watch
 from vitrail.problem.config import load_config
+from vitrail.project.access import note_access
 from vitrail.project.key import load_key
 from vitrail.project.layout import Project
 from vitrail.release.ledger import Ledger, read_ledger
@@ -52,20 +54,29 @@ def watch_traffic(project: Project, labels: Path | None = None) -> Json:
     """Look at the prediction log. Alerts go to the ledger, the dashboard and the webhook."""
     config, ledger = load_config(project.params), read_ledger(project)
     (version, reference, salt), settings = _champion(project, ledger), config.monitor
-    kind_of, joined = _kinds(project, ledger), None
+    kind_of, joined, unread = _kinds(project, ledger), None, list[Json]()
+    note_access(project, "monitor", version=version)
     with PredictionLog(project) as served:
         expire(project, config, served)
-        if path := labels or (
-            settings.labels and project.root / Path(settings.labels).expanduser()
-        ):
-            joined = join_labels(served, path, config.data, load_key(project), kind_of)
-            if labels and not joined["matched"]:
-                raise InputError(
-                    f"{path}: expected ids of logged predictions or of their studies, and none of "
-                    f"its {counted(joined['rows'], 'row')} has one. Use the `id` that /v1/predict "
-                    "gave."
-                )
-        on_alerts = partial(raise_alerts, project, version, min_shift=settings.min_shift)
+        on_alerts = partial(raise_alerts, project, version, settings.min_shift)
+        join = partial(
+            join_labels,
+            served,
+            data=config.data,
+            key=load_key(project),
+            kind_of=kind_of,
+            champion=version,
+        )
+        if labels and not (joined := join(labels, standing=False))["matched"]:
+            raise InputError(
+                f"{labels}: expected ids of logged predictions or of their studies, and none of "
+                f"its {counted(joined['rows'], 'row')} has one. Use the `id` that /v1/predict gave."
+            )
+        if settings.labels and not labels:
+            try:
+                joined = join(project.root / Path(settings.labels).expanduser(), standing=True)
+            except InputError as error:  # it must not blind the watch on drift
+                on_alerts(unread := [unread_labels(salt, str(error))], time.time())
         kind, judged = kind_of(version), ledger.judgements[version]
         watch = Watch(served, version, kind, reference, judged, settings, salt, on_alerts)
         waiting = watch.look_at_traffic()
@@ -73,7 +84,11 @@ def watch_traffic(project: Project, labels: Path | None = None) -> Json:
         windows, reviews = ([own["summary"] for own in watch.looks(s)] for s in (DRIFT, LABELS))
         challengers, looks = list(watch.challengers(kind_of)), served.looks()
     ledger = read_ledger(project)
-    told = {alert["id"]: alert for own in (*windows, *reviews) for alert in own["alerts"]}
+    told = {
+        alert["id"]: alert
+        for own in (*windows, *reviews, {"alerts": unread})
+        for alert in own["alerts"]
+    }
     result = {
         "alerts": [alert | told.get(alert["id"], {}) for alert in ledger.alerts],
         "champion": version,
@@ -143,7 +158,7 @@ def check_batch(project: Project, source: Path) -> Json:
 def record_alerts(project: Project, result: Json) -> None:
     """Those of a batch."""
     min_shift = load_config(project.params).monitor.min_shift
-    raise_alerts(project, result["champion"], result["alerts"], min_shift)
+    raise_alerts(project, result["champion"], min_shift, result["alerts"], time.time())
 
 
 def _patients(manifest: Manifest, column: str | None) -> pd.Series:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from vitrail.data.predictions import Predictions, paired, read_predictions
 from vitrail.errors import InputError
-from vitrail.files import Json, require_folder, sha256_file
+from vitrail.files import Json, sha256_file
 from vitrail.kinds import KINDS
 from vitrail.kinds.base import Goals
 from vitrail.problem.config import Config, load_table_config
@@ -72,9 +72,5 @@ def report_path(project: Project, asked: Path | None) -> Path | None:
     """Outside a project, no file is written unasked."""
     if asked is None:
         return project.reports / "predictions.html" if has_key(project) else None
-    if asked.suffix.lower() != ".html" or asked.is_dir() or project.manages(asked):
-        raise InputError(
-            f"--report {asked}: expected an .html file outside the project's own. Pick one."
-        )
-    require_folder(asked.parent)
+    project.require_free(asked, ".html", "--report")
     return asked

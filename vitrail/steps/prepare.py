@@ -7,7 +7,7 @@ import pandas as pd
 
 from vitrail.data.consent import require_consent
 from vitrail.data.digests import Cache
-from vitrail.data.inventory import Inventory, take_inventory
+from vitrail.data.inventory import Inventory, KeptOut, take_inventory
 from vitrail.data.manifest import own_manifest, source_paths
 from vitrail.data.split import (
     load_split,
@@ -26,6 +26,7 @@ from vitrail.project.key import load_key
 from vitrail.project.layout import Project
 from vitrail.project.sides import record_sides, recorded_sides
 from vitrail.release.ledger import read_ledger
+from vitrail.release.withdrawn import withdrawals
 from vitrail.steps.define import step_config
 
 log = logging.getLogger(__name__)
@@ -53,7 +54,17 @@ def awaits_synthetic_cohort(project: Project, data: Data) -> bool:
 
 
 def own_inventory(project: Project, data: Data, kind: type[Kind], keep: bool = True) -> Inventory:
-    return take_inventory(own_manifest(data, project.root), data, kind, Cache(project.cache, keep))
+    manifest, cache = own_manifest(data, project.root), Cache(project.cache, keep)
+    return take_inventory(manifest, data, kind, cache, kept_out(project))
+
+
+def kept_out(project: Project) -> KeptOut:
+    gone = withdrawals(project, read_ledger(project))
+    names = {*gone, *(source for own in gone.values() for source in own["sources"])}
+    if not names:
+        return lambda _, values: pd.Series(False, values.index)
+    key = load_key(project)
+    return lambda role, values: key.pseudonyms(role, values).isin(names)
 
 
 def scan(project: Project) -> None:

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from vitrail.backends.dvc import holding_current
-from vitrail.files import Json, new_folder, read_record, sha256_json, write_record
+from vitrail.errors import CheckFailed
+from vitrail.evidence.archive import files_in
+from vitrail.files import Json, new_folder, read_record, sha256_file, sha256_json, write_record
 from vitrail.project.key import load_key
 from vitrail.project.layout import Project
 from vitrail.project.snapshots import take_snapshot
@@ -83,6 +85,7 @@ def record_judgement(project: Project) -> int:
                 shutil.copytree(
                     project.artifact("evaluate") / "reference", folder, dirs_exist_ok=True
                 )
+        scored = _scored(project, ledger, version)
         _track(project, ledger, version, judgement)
         # Group names are cell values, so the ledger gets pseudonyms for them.
         secret = load_key(project)
@@ -101,10 +104,24 @@ def record_judgement(project: Project) -> int:
             "gates": gates,
             "not_judged": len(judgement["not_judged"]),
             "evidence": sha256_json(judgement),
+            "aggregates": scored["aggregates"],
+            "archive": scored["archive"],
             "snapshot": take_snapshot(project),
         }
         record(project, entry)
         return version
+
+
+def _scored(project: Project, ledger: Ledger, version: int) -> Json:
+    """The entry that `evaluate` made for the results at hand. `dvc commit` can bless any others."""
+    folder = project.artifact("evaluate")
+    files = {name: sha256_file(path) for name, path in files_in(folder).items()}
+    for entry in reversed(ledger.events("scored", version)):
+        if entry["files"] == files:
+            return entry
+    raise CheckFailed(
+        f"{folder}: these results are not in the ledger. Delete the folder, and run again."
+    )
 
 
 def _track(project: Project, ledger: Ledger, version: int, judgement: Json) -> None:

@@ -11,7 +11,7 @@ from vitrail.kinds import restore_kind
 from vitrail.problem.config import load_config
 from vitrail.project.code import code_version
 from vitrail.project.layout import Project
-from vitrail.release.ledger import read_ledger, record, signature
+from vitrail.release.ledger import Decider, read_ledger
 from vitrail.reports import write_report
 from vitrail.text import did_you_mean
 
@@ -55,7 +55,7 @@ def is_blocking(found: Json) -> bool:
     return found["severity"] == "block" and not found["accepted"]
 
 
-def accept(project: Project, candidates: list[Json], id_: str, by: str, reason: str) -> Json:
+def accept(project: Project, candidates: list[Json], id_: str, who: Decider) -> Json:
     """Enter one of `candidates`, findings or alerts, in the ledger, less its message."""
     by_id = {candidate["id"]: candidate for candidate in candidates}
     if (chosen := by_id.get(id_.strip().lower())) is None:
@@ -66,5 +66,5 @@ def accept(project: Project, candidates: list[Json], id_: str, by: str, reason: 
     kept: Json = {
         key: chosen[key] for key in ("id", "kind", "severity", "size", "covers") if key in chosen
     }
-    record(project, {"event": "accepted", **kept, **signature(by, reason)})
+    who.record(project, {"event": "accepted", **kept})
     return chosen

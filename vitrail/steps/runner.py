@@ -9,12 +9,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 from vitrail.backends.dvc import inspect_stages, run_stage
+from vitrail.evidence.openlineage import reported
 from vitrail.files import write_if_changed
 from vitrail.problem.config import load_config
+from vitrail.project.access import note_access
 from vitrail.project.layout import Project
 from vitrail.project.setup import make_ready, require_state
 from vitrail.project.snapshots import take_snapshot
+from vitrail.release.ledger import read_ledger
 from vitrail.release.registry import opponent_pin
+from vitrail.release.withdrawn import require_finished
 from vitrail.steps import checks, define, evaluate, prepare, release, train
 from vitrail.steps.external import external_pin
 from vitrail.steps.jobs import weights_pin
@@ -65,11 +69,15 @@ def report(name: str, status: Literal["ran", "cached", "failed"], seconds: float
 def open_for_work(project: Project) -> None:
     make_ready(project)
     require_state(project)
+    require_finished(project, read_ledger(project))
 
 
 def do_work(project: Project, name: str) -> None:
     """The bare work of a step, as `dvc repro` calls it."""
-    WORK[name](project)
+    if name not in ("define", "gate"):
+        note_access(project, f"step {name}")
+    with reported(project, name):
+        WORK[name](project)
     # The opponent follows from the ledger, which DVC cannot see, and from the trained model.
     if name in ("scan", "train"):
         write_if_changed(project.opponent_pin, opponent_pin(project))
@@ -94,6 +102,7 @@ def run_step(project: Project, name: str) -> StepReport:
 def update(project: Project, last: str) -> None:
     """Bring `last` and all before it up to date, without Prefect."""
     open_for_work(project)
+    note_access(project, f"open the results of {last}")
     for stage in inspect_stages(project.root, last):
         if stage.name in WORK:  # stages that a user added are left to `dvc repro`
             run_step(project, stage.name)

@@ -5,6 +5,7 @@ import logging
 from contextlib import suppress
 
 from vitrail.problem.config import load_config
+from vitrail.project.access import note_access
 from vitrail.project.layout import Project
 from vitrail.release.ledger import read_ledger
 from vitrail.serving.listener import Listener
@@ -16,6 +17,7 @@ def serve(project: Project, listener: Listener, challenger: str | None, share: f
     config = load_config(project.params)
     read_ledger(project).resolve("@champion")
     with listener.bind() as bound, suppress(KeyboardInterrupt):
+        note_access(project, "serve")
         from vitrail.serving.api import create_app
         from vitrail.serving.lineup import Challenge
         from vitrail.serving.service import Service

@@ -6,25 +6,31 @@ import time
 from importlib.metadata import version
 from pathlib import Path
 
+from vitrail.backends.dvc import cached_copies
+from vitrail.data.store import Store
+from vitrail.evidence.archive import JOB, SPLIT, STARTING_WEIGHTS, STORE, Archive, files_in
+from vitrail.evidence.provenance import code_of, data_of, settings_of, training_of
 from vitrail.files import Json, new_folder, read_record, write_record
 from vitrail.models.bundle import identity_of
+from vitrail.problem.config import load_config
+from vitrail.problem.suites import suite_files
+from vitrail.project.access import current_user, flow_run
 from vitrail.project.layout import Project
+from vitrail.project.records import keep_json
 from vitrail.release.ledger import read_ledger
 from vitrail.release.registry import publish, tracker, trained_bundle
 from vitrail.steps.define import step_config
 from vitrail.steps.jobs import forget_other_jobs, make_job, recording, training_rows
-from vitrail.steps.prepare import open_store
+from vitrail.steps.prepare import cases_with_sides, open_store
 from vitrail.text import metric_name
 from vitrail.training.job import FORMAT as JOB_FORMAT
-from vitrail.training.job import RECORD
+from vitrail.training.job import RECORD, REPLAY, Job
 from vitrail.training.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
-_WRAP_UP_SECONDS = (
-    3.5  # for calibration and familiarity, and for handing the model to MLflow and DVC
-)
+_WRAP_UP_SECONDS = 4  # for calibration and familiarity, and for handing the model to MLflow and DVC
 
 
 def train(project: Project) -> None:
@@ -58,11 +64,34 @@ def train(project: Project) -> None:
             else:
                 place = mlflow.register(run, config["problem"], bundle, identity, job.bag_column)
         write_record(folder / RECORD, FORMAT, record | {"mlflow_run": run})
-        publish(
-            project, bundle, identity, versions | {"mlflow": place, "synthetic": store.synthetic}
-        )
+        details = versions | {"mlflow": place, "synthetic": store.synthetic}
+        publish(project, bundle, identity, details | _evidence(project, store, job, bundle, record))
     shutil.rmtree(parent)
     _summarise(record, store.kind.metrics[0])
+
+
+def _evidence(project: Project, store: Store, job: Job, bundle: Path, record: Json) -> Json:
+    """Keep all that it takes to answer for this model, and to make it again."""
+    config = load_config(project.params)
+    provenance = {
+        "settings": settings_of(config),
+        "data": data_of(project, store, cases_with_sides(project, store)),
+        "code": code_of(project),
+        "training": training_of(config, job.weights, record),
+    }
+    steps = step_config(project, "ingest") | step_config(project, "train")
+    write_record(Path(job.folder, JOB), FORMAT, steps)
+    files = {JOB: Path(job.folder, JOB), REPLAY: bundle / REPLAY, "params.yaml": project.params}
+    files |= files_in(store.folder, STORE) | files_in(project.artifact(SPLIT), SPLIT)
+    files |= {f"expectations/{path.name}": path for path in suite_files(project.suites)}
+    if job.weights:
+        files[STARTING_WEIGHTS + Path(job.weights).suffix] = Path(job.weights)
+    return {
+        "provenance": keep_json(project, provenance),
+        "archive": Archive(project).keep(files, cached_copies(project.root, STORE)),
+        "trainer": current_user(),
+        "flow_run": flow_run.get(),
+    }
 
 
 def _summarise(record: Json, metric: str) -> None:

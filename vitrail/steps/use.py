@@ -10,6 +10,7 @@ from vitrail.errors import InputError
 from vitrail.files import Json, require_folder
 from vitrail.models.bundle import Bundle
 from vitrail.problem.config import load_config
+from vitrail.project.access import note_access
 from vitrail.project.layout import Project
 from vitrail.release.ledger import read_ledger
 
@@ -39,6 +40,7 @@ def predict(
     manifest = open_input(project, source, ledger.identity(version))
     _check_output(project, source, manifest, out)
     maps = _folder_for_maps(source, manifest, out) if explain else None
+    note_access(project, "predict", required=False, version=version, files=len(manifest.images))
     from vitrail.serving.batch import score_and_explain, score_files
 
     predictor = open_predictor(project, ledger.identity(version))

@@ -1,0 +1,1 @@
+"""Find one person's data, and remove it."""

@@ -1,0 +1,169 @@
+"""Each place where a project keeps patient data: what it holds of a person, and removing that."""
+
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+from vitrail.backends.dvc import ObjectStore
+from vitrail.data.decode import Unreadable, read_header
+from vitrail.erasure.repack import store_without, table_without
+from vitrail.erasure.traces import Output, Traces
+from vitrail.evidence.archive import STORE, Archive, files_in
+from vitrail.files import scratch_in, write_bytes
+from vitrail.monitoring.log import PredictionLog
+from vitrail.problem.config import Config
+from vitrail.project.layout import Project
+from vitrail.project.sides import forget_sides
+from vitrail.release.ledger import read_ledger, record
+from vitrail.serving.intake import id_headers
+
+_STEPS = ("scan", "validate", "split", "audit", "evaluate")
+# Made again when needed, and not worth searching.
+_SCRAPS = ("cache", "checkpoints", "scratch", "last-error.txt", "reports/audit.html")
+
+
+@dataclass(frozen=True)
+class Holding:
+    place: str
+    count: int
+    unit: str
+    erase: Callable[[], None]
+
+
+def _remove(*paths: Path) -> None:
+    for path in paths:
+        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+
+def _folder(folder: Path) -> Output:
+    files = {name: str(path) for name, path in files_in(folder).items()}
+    return Output(str(folder), files, lambda path: Path(path).read_bytes())
+
+
+class Places:
+    def __init__(
+        self, project: Project, config: Config, log: PredictionLog, stores: Sequence[ObjectStore]
+    ) -> None:
+        self.project, self.config, self.log = project, config, log
+        self.archive, self.ledger = Archive(project), read_ledger(project)
+        self.archived = {
+            digest: Output("the archive", listing, lambda own: self.archive.path(own).read_bytes())
+            for digest, listing in self.archive.listings(self.ledger).items()
+        }
+        self.cached = [
+            (store, {own: _cached(store, own) for own in store.folders()}) for store in stores
+        ]
+
+    def learn(self, traces: Traces) -> None:
+        cached = (output for _, outputs in self.cached for output in outputs.values())
+        traces.learn([_folder(self.project.artifact(STORE)), *self.archived.values(), *cached])
+
+    def holdings(self, traces: Traces) -> list[Holding]:
+        """In the order of erasure. What identifies their files goes last, so that it can resume."""
+        found = [*self._served(traces), *self._cohort(traces), *self._workspace(traces)]
+        found += [self._in_dvc(store, outputs, traces) for store, outputs in self.cached]
+        return [*found, self._in_archive(traces)]
+
+    def _served(self, traces: Traces) -> Iterator[Holding]:
+        ids = {row["id"] for row in self.log.of_patient(traces.patient, traces.keyed_sources)}
+        keyword, folder = id_headers(self.config)["patient"], self.project.hospital
+
+        def is_theirs(path: Path) -> bool:
+            with suppress(Unreadable):
+                if path.suffix == ".dcm":
+                    return (
+                        traces.key.pseudonym("patient", read_header(path, [keyword])[keyword])
+                        == traces.patient
+                    )
+            return path.name.partition(".")[0] in ids
+
+        files = list(filter(is_theirs, folder.glob("*/*")))
+        yield Holding(
+            "received studies and unsent results", len(files), "file", partial(_remove, *files)
+        )
+        yield Holding("the prediction log", len(ids), "prediction", partial(self.log.remove, ids))
+
+    def _cohort(self, traces: Traces) -> Iterator[Holding]:
+        cohort = self.config.hospital.cohort
+        if cohort and (path := cohort.manifest(self.project.root)).exists():
+            table = pd.read_parquet(path)
+            own = traces.key.pseudonyms("patient", table.patient) == traces.patient
+
+            def erase() -> None:
+                _remove(*(path.parent / series for series in table.series[own]))
+                write_bytes(path, table[~own].to_parquet(index=False))
+
+            yield Holding("the fetched cohort", int(own.sum()), "row", erase)
+
+    def _workspace(self, traces: Traces) -> Iterator[Holding]:
+        artifact = self.project.artifact
+        folders = [artifact(step) for step in _STEPS if traces.files_in(_folder(artifact(step)))]
+        in_store = bool(traces.files_in(_folder(artifact(STORE))))
+        # An interrupted run may have left shards that no index accounts for.
+        whole = (artifact(STORE) / "arrays.parquet").exists()
+        references = [
+            path
+            for path in self.project.reference("").glob("*/features.parquet")
+            if traces.rows(pd.read_parquet(path)).any()
+        ]
+
+        def erase() -> None:
+            _remove(*folders, *map(artifact, _SCRAPS), *[artifact(STORE)] * (not whole))
+            for path in references:
+                table_without(path, traces)
+            forget_sides(self.project, traces.names)
+            if whole and (artifact(STORE) / "store.json").exists():
+                store_without(artifact(STORE), traces)
+
+        yield Holding("the workspace", len(folders) + in_store + len(references), "output", erase)
+
+    def _in_dvc(self, store: ObjectStore, outputs: dict[str, Output], traces: Traces) -> Holding:
+        theirs = {folder: traces.files_in(output) for folder, output in outputs.items()}
+        theirs = {folder: names for folder, names in theirs.items() if names}
+        # Shards first: once an index is gone, nothing says whose they are.
+        files = sorted(
+            {(not n.endswith(".bin"), outputs[f].files[n]) for f in theirs for n in theirs[f]}
+        )
+
+        def erase() -> None:
+            for oid in [*(own for _, own in files), *theirs]:
+                store.remove(oid)
+
+        return Holding(store.name, len(theirs), "output", erase)
+
+    def _in_archive(self, traces: Traces) -> Holding:
+        theirs = {digest: own for digest, own in self.archived.items() if traces.files_in(own)}
+
+        def erase() -> None:
+            if replaced := {digest: self._repacked(own, traces) for digest, own in theirs.items()}:
+                record(self.project, {"event": "repacked", "listings": replaced})
+            listings = self.archive.listings(read_ledger(self.project)).values()
+            needed = {self.archive.path(own) for listing in listings for own in listing.values()}
+            _remove(*set(self.project.archive.glob("*")) - needed)
+
+        return Holding("the archive of earlier versions", len(theirs), "version", erase)
+
+    def _repacked(self, output: Output, traces: Traces) -> str:
+        with scratch_in(self.project.artifact("scratch")) as folder:
+            self.archive.restore(output.files, folder)
+            if output.named("store.json"):
+                store_without(folder / STORE, traces)
+            for name in (*output.named("split.parquet"), *output.named("results.parquet")):
+                table_without(folder / name, traces)
+            files = files_in(folder)
+            return self.archive.keep(files, {path: path for path in files.values()})
+
+
+def _cached(store: ObjectStore, folder: str) -> Output:
+    """`dvc gc` or an interrupted withdrawal may have taken some of its files."""
+    listing = store.listing(folder)
+    return Output(
+        store.name,
+        {k: v for k, v in listing.items() if k.endswith(".bin") or store.has(v)},
+        store.read,
+    )

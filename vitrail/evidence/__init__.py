@@ -1,0 +1,1 @@
+"""What each model rests on: keeping it, showing it, packing it and checking it."""

@@ -1,0 +1,149 @@
+"""How a model was made, as a record that may leave the hospital: no id, path or rare cell value."""
+
+import platform
+import shutil
+import subprocess
+from functools import cache
+from importlib.metadata import distributions
+from pathlib import Path
+
+import pandas as pd
+
+import vitrail
+from vitrail.data.inventory import Inventory
+from vitrail.data.split import SIDES
+from vitrail.data.store import Store, group_column
+from vitrail.files import Json, read_record, sha256_file, sha256_json
+from vitrail.problem.config import Config
+from vitrail.problem.suites import suite_files
+from vitrail.project.code import code_files, code_version
+from vitrail.project.layout import Project
+from vitrail.project.records import keep_json
+
+RARE = 5  # a value that fewer patients have may identify them, or be a name in the wrong cell
+_CONFIG = ("params.yaml", "dvc.yaml", "pipelines.yaml", "expectations")
+
+
+def settings_of(config: Config) -> Json:
+    """Those that bear on a model. What may be a path or an id is replaced by its digest."""
+    settings = config.model_dump(
+        include={"problem", "data", "split", "train", "audit"}, by_alias=True
+    )
+    data, train = settings["data"], settings["train"]
+    for block, key in ((data, "manifest"), (data, "root"), (train, "weights"), (train, "torchrun")):
+        block[key] = block[key] and f"digest {sha256_json(block[key])[:12]}"
+    if data["image"] and Path(data["image"]).is_absolute():
+        data["image"] = f"digest {sha256_json(data['image'])[:12]}"
+    data["exclude"] = {
+        column: f"{len(values)} listed" for column, values in data["exclude"].items()
+    }
+    return settings
+
+
+def data_of(project: Project, store: Store, cases: pd.DataFrame) -> Json:
+    """`cases` are all of the store's, with their sides."""
+    dropped = Inventory.summary(project.artifact("scan"))["dropped"]
+    left_out = {reason: own["rows"] for reason, own in dropped.items()}
+    rows, used = len(cases) + sum(left_out.values()), cases[cases.side != ""]
+    checks, findings = (
+        read_record(project.artifact(step) / "result.json", 1)[part]
+        for step, part in (("validate", "checks"), ("audit", "findings"))
+    )
+    strata = store.kind.strata(used.target)
+    return {
+        "version": store.data_version,
+        "sources": {
+            "files": used.source.nunique(),
+            "digest": sha256_json(sorted(set(used.source))),
+        },
+        "rows": rows,
+        "left_out": left_out | cases.excluded[cases.side == ""].value_counts().to_dict(),
+        "cases": {side: int((used.side == side).sum()) for side in SIDES},
+        "patients": _patients(used),
+        "classes": {name: _patients(used[strata[name]]) for name in strata},
+        "groups": {column: _groups(used, used[group_column(column)]) for column in store.bands},
+        "suites": {path.name: sha256_file(path) for path in suite_files(project.suites)},
+        "checks": [{key: own[key] for key in ("suite", "column", "success")} for own in checks],
+        "findings": [
+            {k: own[k] for k in ("id", "kind", "severity", "columns")} for own in findings
+        ],
+    }
+
+
+def _patients(cases: pd.DataFrame) -> dict[str, int]:
+    return {side: cases.patient[cases.side == side].nunique() for side in SIDES}
+
+
+def _groups(cases: pd.DataFrame, names: pd.Series) -> Json:
+    names = names.where(cases.patient.groupby(names).transform("nunique") >= RARE, "rare values")
+    return {name: _patients(own) for name, own in cases.groupby(names)}
+
+
+@cache
+def installed_packages() -> dict[str, str]:
+    found = (own.metadata for own in distributions())
+    return dict(
+        sorted((m["Name"].lower().replace("_", "-"), m["Version"]) for m in found if "Name" in m)
+    )
+
+
+def code_of(project: Project) -> Json:
+    package = Path(vitrail.__file__).parent
+    return {
+        "version": code_version(),
+        "files": keep_json(project, code_files()),
+        # Installed from a wheel, vitrail is in no repository of its own.
+        "vitrail": _git(package.parent, ["."], new=False)
+        if (package.parent / ".git").exists()
+        else None,
+        "project": _git(project.root, list(_CONFIG), new=True),
+        "packages": keep_json(project, installed_packages()),
+        "python": platform.python_version(),
+        "system": f"{platform.system()} {platform.machine()}",
+    }
+
+
+def _git(folder: Path, paths: list[str], new: bool) -> Json | None:
+    """The commit, and which of `paths` differ from it. None outside a repository."""
+
+    def git(*args: str) -> subprocess.CompletedProcess[str]:
+        command = ["git", "--no-optional-locks", *args]
+        return subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+
+    untracked = f"--untracked-files={'all' if new else 'no'}"
+    if (
+        not shutil.which("git")
+        or (status := git("status", "-z", "--no-renames", untracked, "--", *paths)).returncode
+    ):
+        return None
+    prefix = git("rev-parse", "--show-prefix").stdout.strip()
+    changed = [line[3:].removeprefix(prefix) for line in status.stdout.split("\0") if line]
+    return {
+        "commit": git("rev-parse", "--quiet", "--verify", "HEAD").stdout.strip() or None,
+        "uncommitted": {
+            name: sha256_file(folder / name) if (folder / name).is_file() else None
+            for name in changed
+        },
+    }
+
+
+def training_of(config: Config, weights: str | None, record: Json) -> Json:
+    import torch
+
+    from vitrail.models.backbone import describe
+
+    about, from_hub = describe(config.train.model), weights and not config.train.weights
+    return {
+        "model": config.train.model,
+        "weights": weights
+        and {
+            "origin": f"https://huggingface.co/{about.hf_hub_id}" if from_hub else "a local file",
+            "licence": about.license if from_hub else None,
+            "sha256": sha256_file(weights),
+        },
+        "seeds": {"split": config.split.seed, "train": config.train.seed},
+        "plan": record["used"],
+        "steps": record["reached"]["steps"],
+        "device": torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU",
+        "threads": torch.get_num_threads(),
+    }
