@@ -68,7 +68,7 @@ def check_pack(pack: zipfile.ZipFile, public: str | None, heads: dict[str, Row])
             found += ["An attestation is not signed by this key."] * (
                 not attestations.opened(json.loads(line), public)
             )
-    with report.checking("that the ledger is whole") as found:
+    with report.checking("where the ledger ends") as found:
         rules.check_chain(report, ACCESSES, rows_in(pack, "accesses.jsonl"), public, {})
         rows, version = rows_in(pack, "ledger.jsonl"), statement["predicate"]["version"]
         if rows[-1].digest != statement["predicate"]["ledger"]:

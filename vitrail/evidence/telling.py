@@ -212,7 +212,7 @@ def _decision(entry: Json) -> str:
     return (
         f"{when(entry['time'])}: version {entry['version']} "
         f"{what.get(entry['event'], entry['event'])} "
-        f"by {entry['by']}{signed}. Reason: {entry['reason']}{despite}"
+        f"by {entry['by']}{signed}.{despite} Reason: {entry['reason']}"
     )
 
 

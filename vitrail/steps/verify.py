@@ -117,7 +117,7 @@ def _checked_ledger(
     entries = None
     for chain, heads in ((ACCESSES, {}), (LEDGER, given)):
         entries, path = None, chain.head_path(project)
-        with report.checking(f"the head of {chain.title.lower()}") as found:
+        with report.checking(f"that {chain.title.lower()} has a head") as found:
             rows, own = chain.stored(project)
             entries = rules.check_chain(
                 report, chain, rows, public, heads | ({str(path): own} if own else {})
