@@ -19,7 +19,7 @@ lint: $(INSTALLED)
 
 # Needs uv. Keeps the locked versions; add UPGRADE=--upgrade to move them.
 lock:
-	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
+	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
 		--no-header --no-annotate --quiet --output-file requirements.lock $(UPGRADE)
 
 $(INSTALLED): requirements.lock pyproject.toml

@@ -4,6 +4,7 @@ stages:
     cmd: vitrail step define
     deps:
       - params.yaml
+      - .vitrail/overrides.json
       - .vitrail/code.json
     outs:
       - artifacts/define

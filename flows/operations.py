@@ -9,7 +9,10 @@ from vitrail import tasks
 from vitrail.files import Json
 from vitrail.flows.roadmap import roadmap
 from vitrail.monitoring.performance import ON_LABELS
+from vitrail.problem.pipelines import load_pipeline
+from vitrail.steps.pipelines import use_overrides
 from vitrail.steps.release import Outcome
+from vitrail.tasks.guard import guarded, in_turn
 
 Action = Literal["nothing", "retrain", "rollback"]
 
@@ -24,19 +27,33 @@ class Watched:
 @flow(persist_result=False)
 def retrain(project: str = ".") -> Outcome | None:
     """The roadmap on the grown data. If nothing has grown or changed, nothing is trained."""
-    tasks.fetch(project)
-    return roadmap(project)
+    with in_turn(project):
+        tasks.fetch(project)
+        return roadmap(project)
 
 
 @flow(persist_result=False)
 def monitor(
-    project: str = ".", on_drift: Action = "nothing", on_performance: Action = "nothing"
+    project: str = ".",
+    on_drift: Action = "nothing",
+    on_performance: Action = "nothing",
+    retraining: str | None = None,
 ) -> Watched:
-    """Is it still right?"""
-    alerts = tasks.monitor(project)
+    """Is it still right? `retraining` names the pipeline whose overrides a retraining takes."""
+    if alerts := tasks.monitor(project):
+        tasks.announce(project, "drift_alert")
     # No other model would mend files that cannot be read.
     about_it = [alert for alert in alerts if alert["kind"] not in ("missing", "labels")]
     actions = {a["id"]: on_performance if a["kind"] in ON_LABELS else on_drift for a in about_it}
     grave = [id_ for id_, action in actions.items() if action == "rollback"]
     rolled_back = bool(grave) and tasks.roll_back(project, grave)
-    return Watched(alerts, rolled_back, retrain(project) if "retrain" in actions.values() else None)
+    if "retrain" not in actions.values():
+        return Watched(alerts, rolled_back, None)
+    with in_turn(project):
+        if retraining:
+            guarded(
+                "overrides",
+                project,
+                lambda own: use_overrides(own, load_pipeline(own.pipelines, retraining)),
+            )
+        return Watched(alerts, rolled_back, retrain(project))

@@ -7,6 +7,7 @@ from prefect import flow
 from vitrail import tasks
 from vitrail.flows.stages import define, prepare, release, train
 from vitrail.steps.release import Outcome
+from vitrail.tasks.guard import in_turn
 
 
 @flow(persist_result=False)
@@ -14,9 +15,10 @@ def roadmap(
     project: str = ".", until: Literal["define", "prepare", "train", "release"] = "release"
 ) -> Outcome | None:
     """From params.yaml to a promotion, or as far as the stage `until`."""
-    for stage in (define, prepare, train):
-        stage(project)
-        if stage.name == until:
-            tasks.snapshot(project)
-            return None
-    return release(project)
+    with in_turn(project):
+        for stage in (define, prepare, train):
+            stage(project)
+            if stage.name == until:
+                tasks.snapshot(project)
+                return None
+        return release(project)

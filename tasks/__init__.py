@@ -4,12 +4,13 @@ A stage's task does its work only if DVC finds it stale, and refuses to run on s
 """
 
 from vitrail.tasks.guard import TaskFailed
-from vitrail.tasks.operations import fetch, monitor, roll_back
+from vitrail.tasks.operations import announce, fetch, monitor, roll_back
 from vitrail.tasks.release import predict, promote, snapshot
 from vitrail.tasks.stages import audit, define, evaluate, gate, ingest, scan, split, train, validate
 
 __all__ = [
     "TaskFailed",
+    "announce",
     "audit",
     "define",
     "evaluate",

@@ -2,13 +2,19 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
+
+from prefect.events import emit_event
 
 from vitrail.files import Json
+from vitrail.project.key import project_id
 from vitrail.project.layout import Project
+from vitrail.project.setup import make_ready
 from vitrail.release import promotion
 from vitrail.release.ledger import read_ledger
 from vitrail.steps import fetch as fetching
 from vitrail.steps import monitor as monitoring
+from vitrail.steps import pipelines
 from vitrail.steps.card import refresh_cards
 from vitrail.tasks.guard import guarded, vitrail_task
 
@@ -46,3 +52,22 @@ def roll_back(project: str | Path, alert_ids: Sequence[str]) -> bool:
         return done
 
     return guarded("roll_back", project, work)
+
+
+def resource_of(project: Project) -> str:
+    return f"vitrail.project.{project_id(project)}"
+
+
+@vitrail_task
+def announce(project: str | Path, event: Literal["new_data", "drift_alert"]) -> bool:
+    """Emit the event that triggers wait for, if there is news since it was last emitted."""
+
+    def work(opened: Project) -> bool:
+        make_ready(opened)
+        state = (pipelines.data_state if event == "new_data" else pipelines.alert_state)(opened)
+        if news := pipelines.is_news(opened, event, state):
+            emit_event(f"vitrail.{event}", {"prefect.resource.id": resource_of(opened)})
+            pipelines.mark_told(opened, event, state)
+        return news
+
+    return guarded("announce", project, work)

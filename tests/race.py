@@ -89,10 +89,12 @@ def kill_at(count):
             return None
         if "vitrail" not in frame.f_globals["__name__"] or frame.f_code.co_name in (
             "apply",
-            "_replay",
+            "check",
+            "_broken_links",
+            "__init__",
         ):
             return None
-        written[0] |= frame.f_code.co_name == "append" and "row" in frame.f_locals
+        written[0] |= frame.f_code.co_name == "add" and "row" in frame.f_locals
         seen.add((frame.f_code, frame.f_lineno, written[0]))
         if len(seen) == count:
             os.kill(os.getpid(), signal.SIGKILL)
@@ -110,7 +112,7 @@ def killed(project):
         mirror(project)
         outcomes.append({"status": status, **left, "repaired": state(project)["alias"]})
         if left["in_force"] != [1]:
-            promotion.roll_back(project, "tester", "to start again")
+            promotion.roll_back(project, Decider("tester", "to start again"))
     return outcomes
 
 

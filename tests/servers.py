@@ -3,7 +3,9 @@
 import json
 import os
 import re
+import select
 import shutil
+import socket
 import socketserver
 import subprocess
 import threading
@@ -11,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import requests
 from helpers import BIN, eventually, free_port, lacking
@@ -223,3 +226,77 @@ def mllp_receiver():
     server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler)
     server.address = f"127.0.0.1:{server.server_address[1]}"
     return _serving(server)
+
+
+@contextmanager
+def seaweed(folder):
+    """An S3 server. Yields the variables that lead to it."""
+    ports = {name: free_port() for name in ("master", "volume", "filer", "s3")}
+    options = [f"-{name}.port={port}" for name, port in ports.items()]
+    options += [f"-{name}.port.grpc={free_port()}" for name in ports]
+    keys = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "not-a-secret"}
+    command = [
+        program("weed"),
+        "server",
+        "-s3",
+        f"-dir={folder}",
+        "-ip=127.0.0.1",
+        "-ip.bind=127.0.0.1",
+    ]
+    command += [
+        "-master.telemetry=false",
+        "-s3.port.iceberg=0",
+        "-master.volumeSizeLimitMB=256",
+        "-volume.max=100",
+        "-master.raftHashicorp",
+    ]
+    with (folder / "log").open("w") as log:
+        process = subprocess.Popen(
+            [*command, *options], env=os.environ | keys, cwd=folder, stdout=log, stderr=log
+        )
+    try:
+        url = f"http://127.0.0.1:{ports['s3']}"
+
+        def is_up():
+            assert process.poll() is None, (folder / "log").read_text()
+            with suppress(requests.ConnectionError):
+                return requests.get(url, timeout=5).status_code
+
+        eventually(is_up)
+        quick = {
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_MAX_ATTEMPTS": "1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+        yield keys | quick | {"AWS_ENDPOINT_URL": url}
+    finally:
+        process.kill()
+        process.wait()
+
+
+class Cable(socketserver.ThreadingTCPServer):
+    """Leads to a server on loopback, and can be cut. Its `url` is that server's, through it."""
+
+    daemon_threads = True
+
+    def __init__(self, url):
+        self.target, self.ends, self.is_cut = urlsplit(url).port, [], False
+        super().__init__(("127.0.0.1", 0), None)
+        self.url = url.replace(f":{self.target}", f":{self.server_address[1]}")
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def finish_request(self, near, _):
+        if self.is_cut:
+            return
+        with suppress(OSError), socket.create_connection(("127.0.0.1", self.target)) as far:
+            self.ends += [near, far]
+            for end in (near, far):
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while content := (source := select.select([near, far], [], [])[0][0]).recv(1 << 16):
+                (far if source is near else near).sendall(content)
+
+    def cut(self):
+        self.is_cut = True
+        for end in self.ends:
+            with suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)

@@ -53,7 +53,7 @@ def test_every_kind_goes_through_the_roadmap(project, prefect_home, tmp_path, ki
     names.sample(frac=1, random_state=0).to_csv(tmp_path / "test.csv", index=False)
     assert vitrail(project, "predict", tmp_path / "test.csv", "--out", tmp_path / "p.csv").code == 0
     predicted = pd.read_csv(tmp_path / "p.csv")
-    assert list(predicted) == ["input", "prediction", *columns, "possible", "abstain"]
+    assert list(predicted) == ["input", "prediction", *columns, "possible", "abstain", "unfamiliar"]
     predicted = predicted.set_index(predicted.input.str.rpartition("/")[2]).loc[names]
     assert evaluated[columns[0]].std() > 1e-4
     assert predicted[columns].to_numpy() == pytest.approx(evaluated[columns].to_numpy(), abs=1e-6)
@@ -155,12 +155,8 @@ def test_status_is_exact_about_a_changed_gate(released):
 
 def test_new_code_makes_every_step_stale(released, monkeypatch):
     monkeypatch.setattr("vitrail.__version__", "99")
-    code.code_version.cache_clear()
-    try:
-        assert vitrail(released, "status").json["stale"] == STEPS
-        assert "has changed since `define`" in vitrail(released, "step", "scan").json["error"]
-    finally:
-        code.code_version.cache_clear()
+    assert vitrail(released, "status").json["stale"] == STEPS
+    assert "has changed since `define`" in vitrail(released, "step", "scan").json["error"]
 
 
 def test_steps_and_a_seed_give_the_same_model_again(released):

@@ -116,7 +116,7 @@ def test_patient_data_stays_in_the_data_area(project, prefect_home, monkeypatch)
     assert {path.name for path in in_git} >= {"dvc.lock", "project.json"}
     assert not {path.suffix for path in in_git} & {".db", ".parquet", ".safetensors"}
     assert project / ".vitrail/key" not in in_git
-    state = [path for path in (project / ".vitrail").rglob("*") if "references" not in path.parts]
+    state = [path for path in (project / ".vitrail").rglob("*") if "archive" not in path.parts]
     outside = [path for path in [*in_git, *state, *prefect_home.rglob("*")] if path.is_file()]
     assert any(b"`gate` stopped with ValueError" in path.read_bytes() for path in outside)
     assert [path for path in outside if secret.lower().encode() in path.read_bytes().lower()] == []

@@ -52,6 +52,13 @@ def edit(name, old, new):
     return lambda folder: in_place(folder / name, lambda content: content.replace(old, new, 1))
 
 
+def table(name, change):
+    def tamper(folder):
+        change(pd.read_parquet(path := folder / f"artifacts/{name}.parquet")).to_parquet(path)
+
+    return tamper
+
+
 def sql(*statements):
     def tamper(folder):
         with closing(sqlite3.connect(folder / ".vitrail/project.db")) as database, database:
@@ -141,6 +148,18 @@ TAMPERINGS = {
         "bundle.json",
     ),
     "a shard": (flip("artifacts/ingest/shards/*"), "this shard was changed"),
+    "the store's index": (
+        table("ingest/arrays", lambda t: t.assign(offset=t.offset.to_numpy()[::-1])),
+        "other pixels",
+    ),
+    "the split": (
+        table("split/split", lambda t: t.replace("test", "train")),
+        "not as `split` left it",
+    ),
+    "the audit": (
+        edit("artifacts/audit/result.json", b'"warn"', b'"info"'),
+        "not as `audit` left it",
+    ),
     "an archived split": (
         archived("trained", "split/split.parquet"),
         "archived split/split.parquet",
@@ -213,6 +232,15 @@ def test_a_moved_project_that_has_grown_verifies_and_predicts(challenged, batche
     shutil.copytree(batches / "usual/images", moved / "export/images", dirs_exist_ok=True)
     write_manifest(
         moved, pd.concat([pd.read_csv(batches / "usual/manifest.csv"), read_manifest(moved)])
+    )
+    first, second = (
+        moved / "export" / own for own in cases_of(moved).query("side == 'train'").image[:2]
+    )
+    contents, names = (first.read_bytes(), second.read_bytes()), (first.name, second.name)
+    first.write_bytes(contents[1])
+    second.write_bytes(contents[0])
+    write_manifest(
+        moved, read_manifest(moved).replace({"file": dict(zip(names, names[::-1], strict=True))})
     )
     result = vitrail(moved, "verify")
     assert (result.code, result.json["problems"], result.json["model"]) == (0, [], 1)

@@ -11,6 +11,7 @@ from helpers import (
     cases_of,
     configure,
     free_port,
+    make_project,
     read_manifest,
     tree_digest,
     vitrail,
@@ -20,6 +21,7 @@ from servers import Server, store
 
 from vitrail.problem.config import load_config
 from vitrail.project.layout import Project
+from vitrail.project.sides import read_sides
 from vitrail.serving.intake import Upload
 from vitrail.serving.service import Service
 from vitrail.steps.prepare import open_store
@@ -155,6 +157,29 @@ def test_an_interrupted_withdrawal_of_a_test_patient_is_resumed(challenged, monk
     assert vitrail(challenged, "export", "--out", "evidence.zip").code == 0
 
 
+def test_nobody_elses_data_goes_with_a_withdrawal(released, cohort, tmp_path):
+    other = make_project(tmp_path / "other", cohort)  # the same people, and the same remote
+    vitrail(other, "audit")
+    for folder in (released, other):
+        dvc(folder, "remote", "add", "-d", "store", remote := tmp_path / "remote")
+    vitrail(other, "push")
+    gone, stays = (person(released, side)[0].iloc[0] for side in ("test", "train"))
+    paths = [released / "export" / own.image for own in (gone, stays)]
+    for path, content in zip(paths, [own.read_bytes() for own in paths][::-1], strict=True):
+        path.write_bytes(content)
+    names = {first.name: second.name for first, second in (paths, paths[::-1])}
+    write_manifest(released, read_manifest(released).replace({"file": names}))
+    vitrail(released, "audit")
+    before, theirs = (
+        vitrail(released, "patient", stays.patient_id).json["models"],
+        tree_digest(remote),
+    )
+    assert vitrail(released, "withdraw", gone.patient_id, *CONFIRM).json["retrain"] == []
+    assert vitrail(released, "patient", stays.patient_id).json["models"] == before
+    assert tree_digest(remote) == theirs
+    assert not {gone.patient, gone.namesakes, gone.pixels} & set(read_sides(Project.at(released)))
+
+
 def test_planted_names_reach_no_tracker_log_bundle_or_pack(project, prefect_home, tmp_path):
     table, images = read_manifest(project), project / "export/images"
     for row in table.itertuples():
@@ -199,14 +224,15 @@ def test_planted_names_reach_no_tracker_log_bundle_or_pack(project, prefect_home
     table.to_csv(export / "manifest.csv", index=False)
     configure(project, data={"split": "fold"})
     failed = vitrail(project, "run")
-    assert (failed.code, "Planted" in failed.text) == (3, True)
+    assert (failed.code, failed.with_status("failed")) == (3, ["audit"]), failed.text
+    assert "Planted" in (project / "artifacts/reports/audit.html").read_text()
 
     subprocess.run(["git", "add", "-A"], cwd=project, check=True)
     subprocess.run(
         ["git", "checkout-index", "-a", f"--prefix={tmp_path}/out/git/"], cwd=project, check=True
     )
     shutil.copy(server.output, tmp_path / "out")
-    patient_data = [project / ".vitrail" / name for name in ("archive", "references", "hospital")]
+    patient_data = [project / ".vitrail" / name for name in ("archive", "hospital")]
     assert (
         holders(
             [b"Planted"], project / ".vitrail", tmp_path / "out", prefect_home, but=patient_data

@@ -15,4 +15,8 @@ os.environ.update(
     ORT_DISABLE_TELEMETRY="1",
     PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT="false",
+    RAY_USAGE_STATS_ENABLED="0",
 )
+# Its default of seven, with ever longer waits, would hide an outage for minutes.
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")

@@ -1,5 +1,8 @@
 """Errors that a user can act on. Each carries the exit status of the command line."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class VitrailError(Exception):
     """Work could not be done, for a reason that the message gives in full."""
@@ -17,3 +20,18 @@ class CheckFailed(VitrailError):
     """A check ran and said no."""
 
     exit_code = 3
+
+
+class Unavailable(VitrailError):
+    """A service or a node is out of reach, or busy. The same work may succeed later."""
+
+
+@contextmanager
+def needing(extra: str) -> Iterator[None]:
+    """Around the import of a library that only an extra installs."""
+    try:
+        yield
+    except ImportError as error:
+        raise InputError(
+            f"This needs {error.name}. In vitrail's folder, run `pip install '.[{extra}]'`."
+        ) from None

@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from vitrail.errors import InputError
 
@@ -23,17 +23,23 @@ def _scratch_beside(path: Path) -> Path:
     return path.with_name(f".{uuid.uuid4().hex}.partial")
 
 
-def write_bytes(path: Path, content: bytes | bytearray, mode: int = 0o666) -> None:
+@contextmanager
+def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
     """Replace `path` in one step, so that a reader sees the old content or the new."""
     scratch = _scratch_beside(path)
     try:
         with os.fdopen(os.open(scratch, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes | bytearray, mode: int = 0o666) -> None:
+    with replacing(path, mode) as file:
+        file.write(content)
 
 
 def sync_folder(path: Path) -> None:
@@ -96,7 +102,7 @@ def write_csv(path: Path, table: "pd.DataFrame") -> None:
 
 
 def sha256_file(path: Path | str) -> str:
-    with Path(path).open("rb") as file:
+    with (Path(path) if isinstance(path, str) else path).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 

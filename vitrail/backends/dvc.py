@@ -1,6 +1,5 @@
 """Run and inspect the stages of dvc.yaml in this process. DVC's API is internal: keep it here."""
 
-import json
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,7 +13,7 @@ from dvc.lock import LockError
 from dvc.repo import Repo, lock_repo
 from dvc.repo.index import Index
 
-from vitrail.errors import InputError, VitrailError
+from vitrail.errors import InputError, Unavailable, VitrailError
 
 logging.getLogger("dvc").setLevel(logging.WARNING)  # it announces each write of dvc.lock
 
@@ -28,14 +27,14 @@ class Stage:
 
 
 @contextmanager
-def _repository(root: Path) -> Iterator[Any]:
+def repository(root: Path) -> Iterator[Any]:
     # The default site cache is shared by the whole machine. Nothing here needs git.
     config = {"core": {"site_cache_dir": str(root / ".dvc" / "tmp" / "site"), "no_scm": True}}
     try:
         with Repo(str(root), config=config) as repo:
             yield repo
     except LockError:
-        raise VitrailError(f"{root} is busy: another run is at work. Try again after it.") from None
+        raise Unavailable(f"{root} is busy: another run is at work. Try again after it.") from None
     except DvcException as error:
         raise InputError(
             f"{root}: DVC says: {error}. Correct that file. `vitrail init` restores a missing "
@@ -88,7 +87,7 @@ def _change(stage: Any) -> str | None:
 
 def inspect_stages(root: Path, last: str) -> list[Stage]:
     """Takes no lock, so it answers during a run."""
-    with _repository(root) as repo:
+    with repository(root) as repo:
         return [
             Stage(stage.name, upstream, [Path(dep.fs_path) for dep in stage.deps], _change(stage))
             for stage, upstream in _stages_up_to(repo, last)
@@ -97,7 +96,7 @@ def inspect_stages(root: Path, last: str) -> list[Stage]:
 
 @contextmanager
 def _locked(root: Path, name: str) -> Iterator[Any]:
-    with _repository(root) as repo, lock_repo(repo), repo.scm_context(quiet=True):
+    with repository(root) as repo, lock_repo(repo), repo.scm_context(quiet=True):
         *earlier, (stage, _) = _stages_up_to(repo, name)
         for upstream, _ in earlier:
             _require_current(upstream, f"`{name}`")
@@ -123,64 +122,20 @@ def holding_current(root: Path, name: str) -> Iterator[None]:
 @contextmanager
 def holding(root: Path) -> Iterator[None]:
     """Keep other runs away from the project."""
-    with _repository(root) as repo, lock_repo(repo):
+    with repository(root) as repo, lock_repo(repo):
         yield
 
 
 def stage_paths(root: Path, name: str) -> tuple[list[str], list[str]]:
     """Its inputs and its outputs, as dvc.yaml has them."""
-    with _repository(root) as repo:
+    with repository(root) as repo:
         stage = _stages_up_to(repo, name)[-1][0]
         return [dep.def_path for dep in stage.deps], [out.def_path for out in stage.outs]
 
 
-def cached_copies(root: Path, name: str) -> dict[Path, Path]:
-    """For each file that dvc.lock has for a stage, its read-only copy in the cache."""
-    with _repository(root) as repo:
-        cache = ObjectStore("", repo.cache.local)
-        return {
-            Path(out.fs_path, file): Path(repo.cache.local.oid_to_path(oid))
-            for out in _stages_up_to(repo, name)[-1][0].outs
-            if out.hash_info and out.hash_info.isdir and cache.has(out.hash_info.value)
-            for file, oid in cache.listing(out.hash_info.value).items()
-        }
-
-
-@dataclass(frozen=True)
-class ObjectStore:
-    """DVC's cache, or a remote."""
-
-    name: str
-    _objects: Any
-
-    def folders(self) -> list[str]:
-        """Every version of every output."""
-        return [oid for oid in self._objects.all() if oid.endswith(".dir")]
-
-    def listing(self, folder: str) -> dict[str, str]:
-        return {entry["relpath"]: entry["md5"] for entry in json.loads(self.read(folder))}
-
-    def has(self, oid: str) -> bool:
-        return bool(self._objects.fs.exists(self._objects.oid_to_path(oid)))
-
-    def read(self, oid: str) -> bytes:
-        return bytes(self._objects.fs.cat_file(self._objects.oid_to_path(oid)))
-
-    def remove(self, oid: str) -> None:
-        if self.has(oid):
-            self._objects.fs.remove(self._objects.oid_to_path(oid))
-
-
-@contextmanager
-def object_stores(root: Path, remotes: bool) -> Iterator[list[ObjectStore]]:
-    with _repository(root) as repo:
-        yield [
-            ObjectStore("DVC's cache", repo.cache.local),
-            *(
-                ObjectStore(f"DVC's remote `{name}`", repo.cloud.get_remote_odb(name))
-                for name in (repo.config["remote"] if remotes else [])
-            ),
-        ]
+def outputs(repo: Any) -> list[Any]:
+    stages = Index.from_file(repo, str(Path(repo.root_dir, "dvc.yaml"))).stages
+    return [out for stage in stages for out in stage.outs if out.use_cache]
 
 
 def run_stage(root: Path, name: str, work: Callable[[], None]) -> bool:

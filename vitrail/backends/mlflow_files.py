@@ -36,3 +36,12 @@ def follow_move(state: Path) -> None:
             for table, column in _ABSOLUTE_PATHS.items():
                 statement = f"UPDATE {table} SET {column} = replace({column}, ?, ?)"
                 connection.execute(statement, [old, artifact_uri(state)])
+
+
+def copy_database(state: Path, target: Path) -> None:
+    """Whole, though a server may be writing to it."""
+    with (
+        closing(sqlite3.connect(database_path(state))) as source,
+        closing(sqlite3.connect(database_path(target))) as copy,
+    ):
+        source.backup(copy)

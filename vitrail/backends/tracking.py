@@ -5,7 +5,7 @@ import os
 import time
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,17 +17,35 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
 from mlflow.utils.file_utils import local_file_uri_to_path
+from requests import RequestException
 
 import vitrail
 from vitrail.backends.mlflow_alias import ALIAS
 from vitrail.backends.mlflow_files import artifact_uri, database_path
-from vitrail.errors import VitrailError
+from vitrail.errors import Unavailable, VitrailError
 from vitrail.files import Json
 
 _NEEDED_TO_PREDICT = (
     *("mlflow", "numpy", "pandas", "pillow", "pydicom", "safetensors", "timm", "torch", "tqdm"),
     *("imagecodecs", "nibabel", "opencv-python-headless", "tifffile", "monai", "einops"),
 )
+
+
+@contextmanager
+def _reaching() -> Iterator[None]:
+    try:
+        yield
+    except (MlflowException, RequestException) as error:
+        if not _is_outage(error):
+            raise
+        raise Unavailable(
+            "MLflow does not answer, or cannot reach its own store. Check MLFLOW_TRACKING_URI "
+            "with `vitrail doctor`."
+        ) from None
+
+
+def _is_outage(error: Exception) -> bool:
+    return not isinstance(error, MlflowException) or error.get_http_status_code() >= 500
 
 
 class Tracker:
@@ -38,25 +56,41 @@ class Tracker:
         self.uri = shared or f"sqlite:///{database_path(state)}"
         self._artifacts = None if shared else artifact_uri(state)
         self.client = mlflow.MlflowClient(self.uri, self.uri)
+        self.title = "the store in MLFLOW_TRACKING_URI" if shared else str(database_path(state))
+
+    @_reaching()
+    def require_reachable(self) -> None:
+        self.client.search_experiments(max_results=1)
+
+    @_reaching()
+    def end_abandoned(self, experiment: str, project: str) -> None:
+        """A project trains one model at a time, so its runs that seem to go on were killed."""
+        if found := self.client.get_experiment_by_name(experiment):
+            query = f"attributes.status = 'RUNNING' and tags.project = '{project}'"
+            for run in self.client.search_runs([found.experiment_id], query):
+                self.client.set_terminated(run.info.run_id, "KILLED")
 
     @contextmanager
     def run(
         self, experiment: str, tags: Mapping[str, str], parent: str = "", name: str | None = None
     ) -> Iterator[str]:
-        found = self.client.get_experiment_by_name(experiment)
-        if found:
-            experiment_id = found.experiment_id
-        else:
-            experiment_id = self.client.create_experiment(experiment, self._artifacts)
-        tags = {**tags, **({"mlflow.parentRunId": parent} if parent else {})}
-        run_id = self.client.create_run(experiment_id, tags=tags, run_name=name).info.run_id
+        with _reaching():
+            if found := self.client.get_experiment_by_name(experiment):
+                experiment_id = found.experiment_id
+            else:
+                experiment_id = self.client.create_experiment(experiment, self._artifacts)
+            tags = {**tags, **({"mlflow.parentRunId": parent} if parent else {})}
+            run_id = self.client.create_run(experiment_id, tags=tags, run_name=name).info.run_id
         try:
             yield run_id
         except BaseException:
-            self.client.set_terminated(run_id, "FAILED")
+            with suppress(MlflowException):  # it must not hide the cause
+                self.client.set_terminated(run_id, "FAILED")
             raise
-        self.client.set_terminated(run_id)
+        with _reaching():
+            self.client.set_terminated(run_id)
 
+    @_reaching()
     def log(
         self,
         run_id: str,
@@ -76,6 +110,7 @@ class Tracker:
             tags=[RunTag(name, value) for name, value in tags.items()],
         )
 
+    @_reaching()
     def register(
         self, run_id: str, name: str, bundle: Path, identity: str, bag: str | None
     ) -> Json:
@@ -98,7 +133,13 @@ class Tracker:
             entry = self.client.create_model_version(
                 name, logged.model_uri, run_id, tags={"bundle": identity}, model_id=logged.model_id
             )
-        return {"run": run_id, "name": name, "version": str(entry.version)}
+        experiment = self.client.get_run(run_id).info.experiment_id
+        return {
+            "run": run_id,
+            "experiment": experiment,
+            "name": name,
+            "version": str(entry.version),
+        }
 
     @contextmanager
     def _as_default(self) -> Iterator[None]:
@@ -113,18 +154,23 @@ class Tracker:
             if variable is None:
                 os.environ.pop("MLFLOW_TRACKING_URI", None)
 
-    def require_model(self, place: Json, identity: str) -> None:
+    @_reaching()
+    def has_model(self, place: Json, identity: str) -> bool:
         try:
-            found = self.client.get_model_version(place["name"], place["version"]).tags.get(
-                "bundle"
-            )
+            found = self.client.get_model_version(place["name"], place["version"])
         except MlflowException as error:
-            found = error.error_code
-        if found != identity:
+            if _is_outage(error):
+                raise
+            return False
+        return bool(found.tags.get("bundle") == identity)
+
+    def require_model(self, place: Json, identity: str) -> None:
+        if not self.has_model(place, identity):
             raise VitrailError(
                 f"MLflow: expected version {place['version']} of `{place['name']}` to be bundle "
-                f"{identity[:12]}, found {found}. Use the MLflow store that the model was "
-                "trained with (MLFLOW_TRACKING_URI, or .vitrail/mlflow.db)."
+                f"{identity[:12]}, found no such model. Use the MLflow store that it was trained "
+                "with (MLFLOW_TRACKING_URI, or .vitrail/mlflow.db), or move to this one with "
+                "`vitrail init`."
             )
 
     @contextmanager
@@ -141,13 +187,17 @@ class Tracker:
                 mlflow.artifacts.download_artifacts(f"{uri}/artifacts/bundle", dst_path=folder)
             )
 
+    @_reaching()
     def aliased(self, names: set[str]) -> dict[str, str] | None:
         try:
             found = {name: self.client.get_registered_model(name).aliases for name in names}
-        except MlflowException:
+        except MlflowException as error:
+            if _is_outage(error):
+                raise
             return None
         return {name: str(own[ALIAS]) for name, own in found.items() if ALIAS in own}
 
+    @_reaching()
     def set_champion(self, place: Json | None, names: set[str]) -> None:
         """Put the alias on `place`, and take it off the other registered models in `names`."""
         if place:

@@ -17,14 +17,16 @@ def lineage(args: Namespace) -> Reply:
     from vitrail.steps.lineage import trace
 
     found, chains = trace(project := Project.at("."), args.asked)
+    lines = [*filter(None, [found["answer"]])]
+    for chain in chains:
+        lines += tree(chain)
+        if args.sources:
+            from vitrail.steps.sources import source_digests
+
+            chain["source_digests"] = source_digests(project, chain["version"])
+            lines += [f"{own['side']:<10} {own['sha256']}" for own in chain["source_digests"]]
     data: Json = (chains[-1] if chains else {"version": None}) | found
     data |= {"models": chains} if "live" in found else {}
-    lines = [*filter(None, [found["answer"]]), *(line for own in chains for line in tree(own))]
-    if args.sources:
-        from vitrail.steps.sources import source_digests
-
-        data["source_digests"] = source_digests(project, data["version"]) if chains else []
-        lines += [f"{own['side']:<10} {own['sha256']}" for own in data["source_digests"]]
     if args.report:
         project.require_free(args.report, ".html", "--report")
         write_report(args.report, "lineage", page_of(chains, found["answer"]))

@@ -5,7 +5,6 @@ from argparse import Namespace
 
 from vitrail.cli.reply import Reply
 from vitrail.files import Json
-from vitrail.project.database import move_to_server
 from vitrail.project.layout import Project
 from vitrail.project.setup import create_project, require_state, write_params
 from vitrail.release.ledger import read_ledger
@@ -15,10 +14,10 @@ def init(args: Namespace) -> Reply:
     if args.manifest:
         return _init_from(args)
     project, added = create_project(args.folder)
-    moved = move_to_server(project)
-    require_state(project)
+    from vitrail.steps.settling import settle
+
     lines = [f"Project ready in {project.root}. Added: {', '.join(added) or 'nothing'}."]
-    lines += ["Its database is in Postgres now. The old file is .vitrail/project.db.moved."] * moved
+    lines += settle(project)
     if "params.yaml" in added:
         lines.append("Edit params.yaml to point at your data. Left alone, it uses synthetic data.")
     return Reply({"project": str(project.root), "added": added}, lines + _next(args, "run"))

@@ -5,20 +5,27 @@ import os
 import time
 from argparse import Namespace
 from collections import Counter
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any, cast
 
 from vitrail.cli.reply import Reply, failure
 from vitrail.cli.standing import standing_summary
-from vitrail.errors import CheckFailed, InputError
+from vitrail.errors import CheckFailed, InputError, Unavailable, VitrailError
 from vitrail.problem.pipelines import LAST_STEP, Pipeline, load_pipeline
 from vitrail.project.layout import Project
+from vitrail.project.setup import make_ready, require_state
 from vitrail.release.ledger import Ledger, read_ledger
 from vitrail.release.waivers import standing_for
+from vitrail.release.withdrawn import require_finished
 from vitrail.steps import runner
 from vitrail.steps.checks import current_audit
+from vitrail.steps.pipelines import check_overrides, use_overrides
 from vitrail.steps.release import Outcome, settled_outcome
 from vitrail.steps.staleness import staleness
+from vitrail.team.services import use_running
+from vitrail.team.sharing import hand_on
+from vitrail.team.turns import turn
 from vitrail.text import counted
 
 log = logging.getLogger(__name__)
@@ -40,14 +47,17 @@ def run(args: Namespace) -> Reply:
 
 
 def run_pipeline(project: Project, name: str) -> Reply:
-    runner.open_for_work(project)
-    pipeline = load_pipeline(project.pipelines, name)
+    make_ready(project)
+    require_state(project)
+    check_overrides(project, name, pipeline := load_pipeline(project.pipelines, name))
     with runner.journal() as steps:
         try:
-            reply = _follow(project, pipeline)
+            reply = _follow(project, name, pipeline)
         except Exception as error:
             reply = failure(error)
-    ledger = read_ledger(project)
+    ledger = Ledger()
+    with suppress(VitrailError):  # the run has told of that
+        ledger = read_ledger(project)
     data = {
         "stages": [asdict(report) for report in steps],
         "verdict": None,
@@ -58,12 +68,13 @@ def run_pipeline(project: Project, name: str) -> Reply:
     return Reply(data | reply.data, reply.lines, reply.exit_code)
 
 
-def _follow(project: Project, pipeline: Pipeline) -> Reply:
-    if pipeline.flow == "roadmap":
-        return _summary(project, pipeline.until, _reach(project, pipeline.until))
-    if pipeline.flow == "retrain":
-        return _summary(project, "release", _run_flow(project, "retrain"))
-    watched = _run_flow(project, "monitor", pipeline.on_alert.drift, pipeline.on_alert.performance)
+def _follow(project: Project, name: str, pipeline: Pipeline) -> Reply:
+    if pipeline.flow != "monitor":
+        with turn(project):
+            require_finished(project, read_ledger(project))
+            use_overrides(project, pipeline)
+            return _summary(project, pipeline.until, _reach(project, name, pipeline))
+    watched = _run_flow(project, name)
     lines = [f"Alert {alert['id']}: {alert['message']}" for alert in watched.alerts] or [
         "No alert."
     ]
@@ -76,35 +87,42 @@ def _follow(project: Project, pipeline: Pipeline) -> Reply:
     return Reply(data, lines, CheckFailed.exit_code if watched.alerts else 0)
 
 
-def _reach(project: Project, until: str) -> Outcome | None:
+def _reach(project: Project, name: str, pipeline: Pipeline) -> Outcome | None:
     # Starting Prefect takes seconds, so first see whether there is anything for it to do.
-    started = time.monotonic()
-    stale = staleness(project, LAST_STEP[until])
-    if not any(stale.values()):
-        outcome = settled_outcome(project) if until == "release" else None
-        if outcome or until != "release":
-            for name in stale:
-                scanned = name == "scan"
-                runner.report(
-                    name, "ran" if scanned else "cached", scanned * (time.monotonic() - started)
-                )
-            return outcome
-    return cast(Outcome | None, _run_flow(project, "roadmap", until))
+    started, until = time.monotonic(), pipeline.until
+    with suppress(Unavailable):  # the flow knows how often to try
+        if pipeline.flow == "roadmap" and not any(
+            (stale := staleness(project, LAST_STEP[until])).values()
+        ):
+            hand_on(project)
+            outcome = settled_outcome(project) if until == "release" else None
+            if outcome or until != "release":
+                for step in stale:
+                    scanned = step == "scan"
+                    runner.report(
+                        step, "ran" if scanned else "cached", scanned * (time.monotonic() - started)
+                    )
+                return outcome
+    return cast(Outcome | None, _run_flow(project, name))
 
 
-def _run_flow(project: Project, name: str, *parameters: str) -> Any:
-    os.environ.setdefault("PREFECT_HOME", str(project.state / "prefect"))
+def _run_flow(project: Project, name: str) -> Any:
+    use_running(project)
     # vitrail reports progress and errors itself. Prefect's own records are not affected.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "300")
     log.info("Starting Prefect.")
-    from vitrail import flows
+    from vitrail.flows import pipeline
     from vitrail.tasks import TaskFailed
 
     try:
-        return getattr(flows, name)(str(project.root), *parameters)
+        return pipeline(str(project.root), name)
     except TaskFailed as failed:
         raise failed.original or failed from None
+    except TimeoutError:
+        raise VitrailError(
+            f"`{name}` was stopped at its timeout_minutes. Finished steps are kept."
+        ) from None
 
 
 def _summary(project: Project, until: str, outcome: Outcome | None) -> Reply:
@@ -124,15 +142,7 @@ def _summary(project: Project, until: str, outcome: Outcome | None) -> Reply:
         return Reply({"report": audit["report"], "synthetic": audit["synthetic"]}, lines)
     data, lines = standing_summary(project, outcome.candidate, every_gate=False)
     lines += [_consequence(outcome, ledger), about_data, f"Report: {data['report']}"]
-    covered = standing_for(ledger, ledger.judgements[outcome.candidate]) is not None
-    accepted = covered or _waived(outcome, ledger)
-    return Reply(data | asdict(outcome), lines, 0 if accepted else CheckFailed.exit_code)
-
-
-def _waived(outcome: Outcome, ledger: Ledger) -> bool:
-    """Whether someone approved the candidate on this very evidence."""
-    evidence = ledger.judgements[outcome.candidate]["evidence"]
-    return outcome.candidate == ledger.champion and ledger.promotions[-1]["evidence"] == evidence
+    return Reply(data | asdict(outcome), lines, 0 if outcome.accepted else CheckFailed.exit_code)
 
 
 def _consequence(outcome: Outcome, ledger: Ledger) -> str:
@@ -144,7 +154,7 @@ def _consequence(outcome: Outcome, ledger: Ledger) -> str:
     if version == outcome.champion:
         if outcome.verdict == "pass":
             return f"Version {version} is champion already."
-        if _waived(outcome, ledger):
+        if outcome.accepted:
             return f"Version {version} is champion under a waiver by {ledger.promotions[-1]['by']}."
         return f"Version {version} is champion, but does not pass today. See `vitrail rollback`."
     stays = (

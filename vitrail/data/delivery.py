@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from vitrail.data import tables
+from vitrail.data.buckets import is_within
 from vitrail.data.decode import Unreadable, read_header
 from vitrail.data.listing import list_files
 from vitrail.data.manifest import (
@@ -49,7 +50,7 @@ def open_delivery(path: Path, data: Data, project_root: Path) -> Manifest:
         manifest = locate_images(table, data.image, root)
         # A new table may well list a few images that the project has already.
         found = sum(present(manifest))
-        if found > (0 if root.is_relative_to(path.parent) else len(table) / 10):
+        if found > (0 if is_within(root, path.parent) else len(table) / 10):
             return _announced(manifest, path)
     if data.image:
         log.warning(
@@ -61,13 +62,13 @@ def open_delivery(path: Path, data: Data, project_root: Path) -> Manifest:
 def _roots(path: Path, data: Data, project_root: Path) -> list[Path]:
     own_manifest, own = source_paths(data, project_root)
     roots = [path.parent, own]
-    if own.is_relative_to(own_manifest.parent):  # as with `root: export/images`
+    if is_within(own, own_manifest.parent):  # as with `root: export/images`
         roots.insert(0, path.parent / own.relative_to(own_manifest.parent))
     return list(dict.fromkeys(roots))
 
 
 def _announced(manifest: Manifest, path: Path) -> Manifest:
-    if not manifest.root.is_relative_to(path.parent):
+    if not is_within(manifest.root, path.parent):
         log.info("No image lies beside %s. Using those in %s.", path, manifest.root)
     return manifest
 

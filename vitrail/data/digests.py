@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from vitrail.data.buckets import BucketPath
 from vitrail.data.decode import Unreadable, read_header, source_files
 from vitrail.data.parallel import map_files
 from vitrail.files import sha256_file, sha256_json, write_bytes
@@ -77,7 +78,15 @@ def _remembered(
     unknown = []
     for path in filter(None, dict.fromkeys(paths)):
         try:
-            stamp, changed = _stamp(os.path.join(root, path))  # noqa: PTH118 (twice pathlib's speed)
+            if isinstance(root, BucketPath):
+                stamp, changed = (
+                    sha256_json(
+                        [path, *(vars(own.stat())["etag"] for own in source_files(root / path))]
+                    ),
+                    0,
+                )
+            else:
+                stamp, changed = _stamp(os.path.join(root, path))  # noqa: PTH118 (twice as fast)
         except (OSError, ValueError, Unreadable):
             continue
         stamp += question

@@ -1,7 +1,8 @@
 """From an inventory to de-identified cases, and into the store."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,6 +34,7 @@ def ingest(
     root: Path,
     pseudonyms: Pseudonyms,
     folder: Path,
+    mapper: Callable[..., Iterator[Any]] | None = None,
 ) -> None:
     targets = inventory.rows.target
     fitted = kind.fit(targets[targets != ""], data.target_rules)
@@ -40,7 +42,7 @@ def ingest(
 
     def read() -> Readings:
         known = reusable(folder, method_of(recipe))
-        return take_readings(paths_of(inventory, root), recipe, known, writer)
+        return take_readings(paths_of(inventory, root), recipe, known, writer, mapper)
 
     writer.finish(gather(inventory, data, fitted, pseudonyms, read), recipe)
 

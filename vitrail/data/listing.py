@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from vitrail.data.buckets import BucketPath
 from vitrail.data.decode import is_image
 from vitrail.data.tables import MAX_ROWS
 from vitrail.errors import InputError
@@ -16,6 +17,11 @@ def list_files(folder: Path) -> tuple[list[str], list[str]]:
 
     images: list[str] = []
     others: list[str] = []
+    if isinstance(folder, BucketPath):
+        for name in folder.below():
+            if not any(part.startswith((".", "__MACOSX")) for part in name.split("/")):
+                (images if is_image(folder / name) else others).append(name)
+        return images, others
     visited = set()
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
         here = Path(parent)

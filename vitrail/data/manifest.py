@@ -4,9 +4,11 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from vitrail.data.buckets import BucketPath, located
 from vitrail.data.decode import dicom_keyword
 from vitrail.data.digests import Cache, read_headers
 from vitrail.data.listing import list_files
@@ -83,8 +85,8 @@ def named_columns(data: Data) -> dict[str, str]:
 
 def source_paths(data: Data, project_root: Path) -> tuple[Path, Path]:
     """The project's own manifest, or else its folder, and where its image paths start."""
-    source = project_root / Path(data.manifest or str(data.root)).expanduser()
-    return source, project_root / Path(data.root).expanduser() if data.root else source.parent
+    source = located(data.manifest or str(data.root), project_root)
+    return source, located(data.root, project_root) if data.root else source.parent
 
 
 def own_manifest(data: Data, project_root: Path) -> Manifest:
@@ -109,7 +111,7 @@ def locate_images(table: pd.DataFrame, template: str | None, root: Path) -> Mani
 
 def present(manifest: Manifest) -> Iterable[bool]:
     # Unlike Path.exists, this does not raise on a cell that is too long for a path.
-    exists = os.path.exists
+    exists: Any = BucketPath.exists if isinstance(manifest.root, BucketPath) else os.path.exists
     return (bool(image) and exists(manifest.root / image) for image in manifest.images.tolist())
 
 

@@ -1,8 +1,9 @@
 """Decode and measure sources, and search them for copies. Nothing known is done again."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,7 @@ def take_readings(
     recipe: DecodeRecipe,
     known: Readings | None = None,
     writer: StoreWriter | None = None,
+    mapper: Callable[..., Iterator[Any]] | None = None,
 ) -> Readings:
     """Read `paths`, which are keyed by source digest.
 
@@ -59,7 +61,8 @@ def take_readings(
             if source in places:
                 rows[source], thumbnails[places[source]] = row | {"source": source}, small
     needed, unread = [s for s in sources if s not in rows], _UNREAD | {"method": method_of(recipe)}
-    outcomes = map_files("decoding", lambda s: _read(paths[s], s, recipe, bool(writer)), needed)
+    read = partial(_read, recipe, bool(writer))
+    outcomes = (mapper or map_files)("decoding", read, [(s, paths[s]) for s in needed])
     for source, (facts, pixels, small) in zip(needed, outcomes, strict=True):
         row = rows[source] = unread | facts | {"source": source}
         if small:
@@ -75,8 +78,9 @@ def take_readings(
     return Readings(arrays, thumbnails, _pairs(arrays, thumbnails, known))
 
 
-def _read(path: Path, source: str, recipe: DecodeRecipe, keep: bool) -> tuple[Json, bytes, bytes]:
+def _read(recipe: DecodeRecipe, keep: bool, item: tuple[str, Path]) -> tuple[Json, bytes, bytes]:
     """What is known of a source, its pixels if they are to be kept, and its thumbnail."""
+    source, path = item
     try:
         contents = read_source(path)
         if source_digest(hashlib.sha256(content).hexdigest() for content in contents) != source:

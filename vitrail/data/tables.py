@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow.parquet
 from charset_normalizer import from_bytes
 
-from vitrail.errors import InputError
+from vitrail.errors import InputError, VitrailError
 from vitrail.text import column_key, did_you_mean, some
 
 MAX_BYTES = 1 << 30  # once unpacked
@@ -59,7 +59,7 @@ def read_table(path: Path, wanted: Sequence[str]) -> pd.DataFrame:
         raise InputError(f"{path}: expected a manifest, found no such file. Check the path.")
     try:
         rows = _read_rows(path, {column_key(name) for name in wanted})
-    except InputError:
+    except VitrailError:
         raise
     except Exception as error:  # each format's library has errors of its own
         raise InputError(
@@ -82,8 +82,8 @@ def _best_hits(rows: Iterable[Sequence[str]], wanted: set[str]) -> tuple[int, in
 
 def _read_rows(path: Path, wanted: set[str]) -> list[list[str]]:
     suffix = path.suffix.lower()
-    with (gzip.open if suffix == ".gz" else open)(path, "rb") as file:
-        content = file.read(MAX_BYTES + 1)
+    with path.open("rb") as file:
+        content = (gzip.GzipFile(fileobj=file) if suffix == ".gz" else file).read(MAX_BYTES + 1)
     _check_size(path, size=len(content))
     if suffix == ".parquet":
         about = pyarrow.parquet.read_metadata(io.BytesIO(content))

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from vitrail.data.buckets import BucketPath
 from vitrail.data.tables import Incomplete, find_column, no_such_column
 from vitrail.errors import InputError
 from vitrail.text import some
@@ -106,8 +107,11 @@ class PathTemplate:
         self, root: Path, known: list[int]
     ) -> dict[tuple[str, ...], dict[str, dict[int, str]]]:
         found: dict[tuple[str, ...], dict[str, dict[int, str]]] = defaultdict(dict)
-        # Not Path.glob: the template may be absolute.
-        for path in sorted(glob.iglob(self._glob, root_dir=root, recursive=True)):  # noqa: PTH207
+        if isinstance(root, BucketPath):
+            paths = root.below()
+        else:  # not Path.glob: the template may be absolute
+            paths = glob.glob(self._glob, root_dir=root, recursive=True)  # noqa: PTH207
+        for path in sorted(paths):
             for captured in self._captures(path):
                 values = dict(enumerate(captured))
                 found[tuple(_composed(values[place]) for place in known)][path] = values

@@ -9,15 +9,18 @@ from pathlib import Path
 
 import pandas as pd
 
-from vitrail.backends.dvc import ObjectStore
+from vitrail.backends.dvc_objects import ObjectStore, md5_of
 from vitrail.data.decode import Unreadable, read_header
-from vitrail.erasure.repack import store_without, table_without
+from vitrail.erasure.repack import split_of_rest, store_without, table_without
 from vitrail.erasure.traces import Output, Traces
-from vitrail.evidence.archive import STORE, Archive, files_in
+from vitrail.evidence.archive import REFERENCE, RESULTS, SPLIT, STORE, Archive, files_in
 from vitrail.files import scratch_in, write_bytes
 from vitrail.monitoring.log import PredictionLog
 from vitrail.problem.config import Config
-from vitrail.project.layout import Project
+from vitrail.project.key import project_id
+from vitrail.project.layout import OWNER, Project
+from vitrail.project.records import Records
+from vitrail.project.shelf import shelf_in
 from vitrail.project.sides import forget_sides
 from vitrail.release.ledger import read_ledger, record
 from vitrail.serving.intake import id_headers
@@ -55,9 +58,8 @@ class Places:
             digest: Output("the archive", listing, lambda own: self.archive.path(own).read_bytes())
             for digest, listing in self.archive.listings(self.ledger).items()
         }
-        self.cached = [
-            (store, {own: _cached(store, own) for own in store.folders()}) for store in stores
-        ]
+        self.cached = [(store, _cached(project, store)) for store in stores]
+        self.shelves = [shelf_in(store, project) for store in stores[1:]]  # the first is the cache
 
     def learn(self, traces: Traces) -> None:
         cached = (output for _, outputs in self.cached for output in outputs.values())
@@ -106,21 +108,16 @@ class Places:
         in_store = bool(traces.files_in(_folder(artifact(STORE))))
         # An interrupted run may have left shards that no index accounts for.
         whole = (artifact(STORE) / "arrays.parquet").exists()
-        references = [
-            path
-            for path in self.project.reference("").glob("*/features.parquet")
-            if traces.rows(pd.read_parquet(path)).any()
-        ]
+        # A judgement cannot be checked without its results.
+        folders += [artifact("gate")] * (artifact("evaluate") in folders)
 
         def erase() -> None:
             _remove(*folders, *map(artifact, _SCRAPS), *[artifact(STORE)] * (not whole))
-            for path in references:
-                table_without(path, traces)
-            forget_sides(self.project, traces.names)
+            forget_sides(self.project, traces.sides)
             if whole and (artifact(STORE) / "store.json").exists():
                 store_without(artifact(STORE), traces)
 
-        yield Holding("the workspace", len(folders) + in_store + len(references), "output", erase)
+        yield Holding("the workspace", len(folders) + in_store, "output", erase)
 
     def _in_dvc(self, store: ObjectStore, outputs: dict[str, Output], traces: Traces) -> Holding:
         theirs = {folder: traces.files_in(output) for folder, output in outputs.items()}
@@ -134,36 +131,56 @@ class Places:
             for oid in [*(own for _, own in files), *theirs]:
                 store.remove(oid)
 
-        return Holding(store.name, len(theirs), "output", erase)
+        return Holding(store.folder.title, len(theirs), "output", erase)
 
     def _in_archive(self, traces: Traces) -> Holding:
         theirs = {digest: own for digest, own in self.archived.items() if traces.files_in(own)}
 
         def erase() -> None:
             if replaced := {digest: self._repacked(own, traces) for digest, own in theirs.items()}:
+                # Other machines must find the new files before they hear of them.
+                listings = map(Records.of(self.project).json, replaced.values())
+                self._shelve({own for listing in listings for own in listing.values()})
                 record(self.project, {"event": "repacked", "listings": replaced})
-            listings = self.archive.listings(read_ledger(self.project)).values()
-            needed = {self.archive.path(own) for listing in listings for own in listing.values()}
+            needed = self.archive.needed(read_ledger(self.project))
             _remove(*set(self.project.archive.glob("*")) - needed)
+            for shelf in self.shelves:
+                for name in shelf.names():
+                    spare = name.startswith("archive/") and self.project.state / name not in needed
+                    if spare or (name.endswith(".json") and "/" not in name):  # or the scan's cache
+                        shelf.remove(name)
 
         return Holding("the archive of earlier versions", len(theirs), "version", erase)
+
+    def _shelve(self, digests: set[str]) -> None:
+        for shelf in self.shelves:
+            if there := set(shelf.under("archive").names()):
+                for digest in digests - there:
+                    shelf.write(f"archive/{digest}", self.archive.path(digest).read_bytes())
 
     def _repacked(self, output: Output, traces: Traces) -> str:
         with scratch_in(self.project.artifact("scratch")) as folder:
             self.archive.restore(output.files, folder)
             if output.named("store.json"):
                 store_without(folder / STORE, traces)
-            for name in (*output.named("split.parquet"), *output.named("results.parquet")):
+                split_of_rest(folder / SPLIT, folder / STORE)
+            for name in (*output.named(RESULTS), *output.named(REFERENCE)):
                 table_without(folder / name, traces)
             files = files_in(folder)
             return self.archive.keep(files, {path: path for path in files.values()})
 
 
-def _cached(store: ObjectStore, folder: str) -> Output:
-    """`dvc gc` or an interrupted withdrawal may have taken some of its files."""
-    listing = store.listing(folder)
-    return Output(
-        store.name,
-        {k: v for k, v in listing.items() if k.endswith(".bin") or store.has(v)},
-        store.read,
-    )
+def _cached(project: Project, store: ObjectStore) -> dict[str, Output]:
+    """This project's outputs. `dvc gc`, damage or an interruption may have taken some files."""
+    owner, found = md5_of(project_id(project).encode()), {}
+    for folder in sorted(oid for oid in store.oids() if oid.endswith(".dir")):
+        if (listing := store.listing(folder)).get(OWNER) == owner:
+            searched = (".parquet", "result.json", "pictures.json", "store.json")
+            lost = {
+                own
+                for name, own in listing.items()
+                if name.endswith(searched) and not store.read(own)
+            }
+            files = {name: own for name, own in listing.items() if own not in lost}
+            found[folder] = Output(store.folder.title, files, lambda oid: store.read(oid) or b"")
+    return found

@@ -25,10 +25,19 @@ def store_without(folder: Path, traces: Traces) -> None:
     writer.carry_over(arrays[arrays.shard != ""], rows)
     writer.flush()
     moved = {name: [row[name] for row in rows.values()] for name in ("shard", "offset")}
-    pairs = pairs[~traces.rows(pairs)].reset_index(drop=True)
+    whole = pairs[["first", "second"]].isin(set(arrays.pixels[kept])).all(axis=1)
+    pairs = pairs[whole].reset_index(drop=True)
     readings = Readings(arrays[kept].assign(**moved), thumbnails[kept.to_numpy()], pairs)
     cases = cases.reset_index(drop=True)
     writer.finish(
         replace(contents, cases=cases, readings=readings, data_version=data_version(cases)),
         store.recipe,
+    )
+
+
+def split_of_rest(folder: Path, store: Path) -> None:
+    """A case's name means one person only in its own store."""
+    table = pd.read_parquet(path := folder / "split.parquet")
+    write_bytes(
+        path, table[table.case.isin(Store(store).cases.case)].reset_index(drop=True).to_parquet()
     )

@@ -9,8 +9,6 @@ import pandas as pd
 
 from vitrail.project.key import Key
 
-_NAMING = ("patient", "case", "source", "first", "second")
-
 
 @dataclass(frozen=True)
 class Output:
@@ -32,8 +30,10 @@ class Traces:
     key: Key
     patient: str
     keyed_sources: set[str] = field(default_factory=set)  # as the ledger has them
-    names: set[str] = field(default_factory=set)
     sources: set[str] = field(default_factory=set)
+    pixels: set[str] = field(default_factory=set)
+    cases: set[str] = field(default_factory=set)  # in another version, one may be someone else's
+    sides: set[str] = field(default_factory=set)  # the keys under which their side is recorded
     data_versions: set[str] = field(default_factory=set)
     namesakes: set[str] = field(default_factory=set)  # other patients, with like ids or images
 
@@ -42,59 +42,58 @@ class Traces:
         stores = {
             own.files[name]: (own, name)
             for own in outputs
-            if own.named("arrays.parquet") and own.named("store.json")
+            if own.named("store.json")
             for name in own.named("cases.parquet")
         }
-        self.names.add(self.patient)
+        shared: set[str] = set()
         for _ in range(2):
             for output, name in stores.values():
                 cases = output.table(name)
                 keyed = self.key.pseudonyms("source", cases.source).isin(self.keyed_sources)
-                own = cases[(cases.patient == self.patient) | keyed]
-                if len(own):
-                    self._add(cases, own, output.read(output.files[output.named("store.json")[0]]))
+                own = (cases.patient == self.patient) | keyed
+                if own.any():
+                    self._add(
+                        cases, cases[own], output.read(output.files[output.named("store.json")[0]])
+                    )
+                shared |= self.sides & {*cases.pixels[~own], *cases.namesakes[~own]}
+        self.sides = {self.patient, *self.sides - shared}
 
     def _add(self, cases: pd.DataFrame, own: pd.DataFrame, store: bytes) -> None:
         self.sources |= set(own.source) - {""}
         self.keyed_sources |= {self.key.pseudonym("source", source) for source in self.sources}
-        # Pixels that someone else's file has too stay, under that file.
-        pixels = set(own.pixels) - set(cases.pixels.drop(own.index))
-        self.names |= (set(own.case) | self.sources | pixels) - {""}
-        self.data_versions.add(json.loads(store)["data_version"])
+        self.pixels |= set(own.pixels)
+        self.cases |= set(own.case)
+        self.sides |= {*own.pixels, *own.namesakes[own.patient == self.patient]}
+        self.data_versions |= {json.loads(store)["data_version"]} if store else set()
         alike = cases.namesakes.isin(own.namesakes) | cases.copies.isin(own.copies)
         self.namesakes |= set(cases.patient[alike]) - {self.patient, ""}
 
     def rows(self, table: pd.DataFrame) -> pd.Series:
-        """Which are theirs."""
+        """Which are theirs, by `patient` or by `source`."""
         named = table.reset_index() if table.index.name == "source" else table
-        found = named[named.columns.intersection(_NAMING)].isin(self.names).any(axis=1)
+        found = named.filter(["patient", "source"]).isin({self.patient, *self.sources}).any(axis=1)
         return found.set_axis(table.index)
 
     def files_in(self, output: Output) -> set[str]:
-        """The names of those that hold anything of theirs."""
+        """The names of those that may hold anything of theirs."""
         found: set[str] = set()
         for name in output.files:
-            folder, _, file = name.rpartition("/")
-            beside = (f"{folder}/" if folder else "").__add__
-            if file == "rows.parquet" and "inventory.json" in output.files:  # it has the real ids
+            folder, slash, file = name.rpartition("/")
+            if file == "rows.parquet":  # it has the real ids
                 rows = output.table(name)
                 if self.rows(
                     rows.assign(patient=self.key.pseudonyms("patient", rows.patient))
                 ).any():
                     found |= {name, "cells.parquet", "inventory.json"}
-            elif file.endswith(".parquet") and file in _TABLES:
+            elif file in ("cases.parquet", "arrays.parquet", "features.parquet", "results.parquet"):
                 if (own := self.rows(table := output.table(name))).any():
                     shards = table.shard[own] if file == "arrays.parquet" else []
-                    found |= {name, *(beside(f"shards/{shard}.bin") for shard in shards)}
+                    found |= {name, *(f"{folder}{slash}shards/{shard}.bin" for shard in shards)}
+            elif name in ("split.parquet", "pairs.parquet"):  # of a step, which can make it again
+                marks = output.table(name).filter(["case", "first", "second"])
+                found |= {name} if marks.isin(self.cases | self.pixels).any(axis=None) else set()
             elif file in ("result.json", "pictures.json"):
-                content, marks = output.read(output.files[name]), self.data_versions | self.sources
-                if any(mark.encode() in content for mark in marks):
-                    found |= (
-                        {name, "report.html", "quarantine.csv"} if file == "result.json" else {name}
-                    )
+                content = output.read(output.files[name])
+                if any(mark.encode() in content for mark in self.data_versions | self.sources):
+                    found |= {name, "report.html", "quarantine.csv"}
         return found & set(output.files)
-
-
-_TABLES = tuple(
-    f"{n}.parquet" for n in ("cases", "arrays", "pairs", "split", "features", "results")
-)

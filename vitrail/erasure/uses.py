@@ -14,7 +14,8 @@ def uses_of(places: Places, traces: Traces) -> Json:
     ledger, archive = places.ledger, places.archive
     by_data: dict[str, Json] = {}
     models = []
-    for version, entry in ledger.models.items():
+    for version in sorted(ledger.kept):
+        entry = ledger.models[version]
         digest = ledger.listing_now(entry["archive"])
         listing = dict(places.archived[digest].files)
         key = f"{listing['ingest/cases.parquet']} {listing['split/split.parquet']}"

@@ -14,9 +14,11 @@ from vitrail.errors import CheckFailed
 from vitrail.files import sha256_file
 from vitrail.project.layout import Project
 from vitrail.project.records import Records, keep_json
+from vitrail.project.shelf import archived
 from vitrail.release.ledger import Ledger
 
 STORE, SPLIT, RESULTS = "ingest", "split", "results.parquet"
+REFERENCE = "features.parquet"  # for drift
 JOB, STARTING_WEIGHTS = "train.json", "starting-weights"
 
 
@@ -41,16 +43,22 @@ class Archive:
     project: Project
 
     def path(self, digest: str) -> Path:
-        return self.project.archive / digest
+        """One that another machine made is fetched first."""
+        return archived(self.project, digest)
+
+    def needed(self, ledger: Ledger) -> set[Path]:
+        listings = self.listings(ledger).values()
+        return {self.project.archive / digest for own in listings for digest in own.values()}
 
     def keep(self, files: Mapping[str, Path], frozen: Mapping[Path, Path] = {}) -> str:
         """Returns the listing's digest. A `frozen` copy never changes, so it is linked to."""
         listing = {}
         for name, path in files.items():
             listing[name] = path.stem if path.parent.name == "shards" else sha256_file(path)
-            if not (target := self.path(listing[name])).exists():
-                copy = frozen.get(path)
-                _put(*(copy, target, True) if copy and copy.exists() else (path, target, False))
+            if not (target := self.project.archive / listing[name]).exists():
+                copy = frozen.get(path, path)
+                linked = path in frozen and copy.exists() and sha256_file(copy) == target.name
+                _put(copy if linked else path, target, linked)
         return keep_json(self.project, listing)
 
     def listing(self, ledger: Ledger, digest: str) -> dict[str, str]:
@@ -76,5 +84,10 @@ class Archive:
 
     def listings(self, ledger: Ledger) -> dict[str, dict[str, str]]:
         """All that the ledger names, by their present digests."""
-        digests = {ledger.listing_now(e["archive"]) for e in ledger.entries if "archive" in e}
+        kept = (
+            e
+            for e in ledger.entries
+            if "archive" in e and e["number"] >= ledger.models[e["version"]]["number"]
+        )
+        digests = {ledger.listing_now(e["archive"]) for e in kept if e["version"] in ledger.kept}
         return {digest: self.listing(ledger, digest) for digest in sorted(digests)}

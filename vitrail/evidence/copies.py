@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from vitrail.backends.dvc_objects import md5_of, stores
 from vitrail.data.store import FORMAT as STORE_FORMAT
-from vitrail.data.store import data_version
+from vitrail.data.store import Store, data_version
 from vitrail.errors import VitrailError
 from vitrail.evidence.aggregates import disagreements, load_aggregates
 from vitrail.evidence.archive import RESULTS, SPLIT, STORE, Archive, files_in
@@ -14,6 +15,7 @@ from vitrail.files import Json, read_record, sha256_file, sha256_json
 from vitrail.models.bundle import Bundle, identity_of
 from vitrail.project.layout import Project
 from vitrail.project.records import Records
+from vitrail.project.shelf import published
 from vitrail.release.ledger import Ledger
 from vitrail.release.registry import is_mirrored, tracker, trained_bundle
 from vitrail.stats.evaluation import Evaluation
@@ -23,7 +25,7 @@ from vitrail.stats.measuring import mean_level, measure_exactly
 def check_model(report: Report, project: Project, ledger: Ledger, version: int) -> None:
     identity, archive = ledger.identity(version), Archive(project)
     with report.checking(f"version {version}'s bundle"):
-        Bundle.load(project.bundle(identity), identity)
+        Bundle.load(published(project, identity), identity)
     with report.checking(
         f"version {version}'s archived data, config and starting weights"
     ) as found:
@@ -44,7 +46,10 @@ def check_model(report: Report, project: Project, ledger: Ledger, version: int) 
 
 def _recomputed(project: Project, judged: Json, results: pd.DataFrame) -> Iterator[str]:
     evaluation = load_aggregates(Records.of(project), judged)
-    kind, stated = Bundle.load(project.bundle(evaluation.candidate)).kind, evaluation.headline()[0]
+    kind, stated = (
+        Bundle.load(published(project, evaluation.candidate)).kind,
+        evaluation.headline()[0],
+    )
     scored, patients = kind.scored(results, results.target), pd.factorize(results.patient)[0]
     value = mean_level(
         measure_exactly(scored, patients, [results.index.to_numpy()])[0], stated.name
@@ -70,13 +75,18 @@ def check_mlflow(report: Report, project: Project, ledger: Ledger, version: int)
 
 def check_workspace(report: Report, project: Project, ledger: Ledger) -> None:
     """What the steps have left in artifacts/, which the next run would build on."""
-    for what, faults in (("store", _store), ("bundle", _bundle), ("results", _results)):
+    for what, faults in (
+        ("store", _store),
+        ("split and checks", _checks),
+        ("bundle", _bundle),
+        ("results", _results),
+    ):
         with report.checking(f"the {what} in artifacts/") as found:
             found += faults(project, ledger)
 
 
 def _store(project: Project, ledger: Ledger) -> Iterator[str]:
-    folder, archive = project.artifact(STORE), Archive(project)
+    folder = project.artifact(STORE)
     for shard in sorted(folder.glob("shards/*.bin")):
         if sha256_file(shard) != shard.stem:
             yield f"{shard}: this shard was changed."
@@ -85,23 +95,36 @@ def _store(project: Project, ledger: Ledger) -> Iterator[str]:
     stated = read_record(folder / "store.json", STORE_FORMAT)["data_version"]
     if data_version(pd.read_parquet(folder / "cases.parquet")) != stated:
         yield f"{folder / 'cases.parquet'}: its cases are not those of data version {stated[:12]}."
-    shards = pd.read_parquet(folder / "arrays.parquet", columns=["shard"]).shard.unique()
-    for path in (folder / "shards" / f"{name}.bin" for name in shards if name):
-        if not path.exists():
-            yield f"{path}: this shard is missing."
-    # Sides are written once, so a case that a model knew has the same one today.
-    split = project.artifact(SPLIT) / "split.parquet"
-    if split.exists() and ledger.champion:
-        listing = archive.listing(ledger, ledger.models[ledger.champion]["archive"])
-        both = pd.read_parquet(split).merge(
-            pd.read_parquet(archive.path(listing[f"{SPLIT}/split.parquet"])), on="case"
-        )
-        if (
-            (both.side_x == "test")
-            & both.side_y.isin(["train", "validation"])
-            & (both.earlier_x == "")
-        ).any():
-            yield f"{split}: cases that the champion learnt from are on the test side."
+    store = Store(folder)
+    arrays = store.arrays[store.arrays.shard != ""]
+    if absent := [
+        own for own in arrays.shard.unique() if not (folder / f"shards/{own}.bin").exists()
+    ]:
+        yield f"{folder / 'shards' / absent[0]}.bin: this shard is missing."
+        return
+    found = dict(
+        zip(arrays.index, (own.digest() for own in store.images(arrays.index)), strict=True)
+    )
+    if (store.cases.source.map(found).fillna("") != store.cases.pixels).any():
+        yield f"{folder / 'arrays.parquet'}: it leads cases to other pixels than their own."
+
+
+def _checks(project: Project, ledger: Ledger) -> Iterator[str]:
+    """Against dvc.lock. A check that said no is not in there, and lacks cleared.json."""
+    if not (project.root / "dvc.lock").exists():
+        return
+    with stores(project.root) as own:
+        listings = {folder: own.cache.listing(oid) for folder, oid in own.locked().items()}
+    for step, last in (
+        ("scan", "rows.parquet"),
+        ("validate", "cleared.json"),
+        (SPLIT, "split.parquet"),
+        ("audit", "cleared.json"),
+    ):
+        folder = project.artifact(step)
+        for name, md5 in listings.get(folder, {}).items() if (folder / last).exists() else []:
+            if not (folder / name).is_file() or md5_of((folder / name).read_bytes()) != md5:
+                yield f"{folder / name}: it is not as `{step}` left it."
 
 
 def _bundle(project: Project, ledger: Ledger) -> Iterator[str]:

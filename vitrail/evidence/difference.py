@@ -28,12 +28,13 @@ def compare_cases(
 ) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
     """Those removed, those added, and for the rest which of their columns differ.
 
-    A case is the same if it has the same name or, after a renaming, the same file.
+    A case is the same if it has the same patient and file, or else the same name, or the same file.
     """
     pairs = []
-    for key in ("case", "source"):
+    for key in (["patient", "source", "case"], ["patient", "source"], ["case"], ["source"]):
         old, new = (
-            own[own[key] != ""].drop_duplicates(key)[key].reset_index() for own in (before, after)
+            own[own[key[-1]] != ""].drop_duplicates(key)[key].reset_index()
+            for own in (before, after)
         )
         found = old.merge(new, on=key)
         pairs.append((before.loc[found.index_x], after.loc[found.index_y].set_axis(found.index_x)))
@@ -63,7 +64,8 @@ def difference(project: Project, ledger: Ledger, versions: tuple[int, int]) -> J
     records, archive = Records.of(project), Archive(project)
     first, second = chains = [chain_of(ledger, records, version) for version in versions]
     before, after = (
-        cases_of(archive, archive.listing(ledger, ledger.models[v]["archive"])) for v in versions
+        cases_of(archive, archive.listing(ledger, ledger.models[ledger.require_kept(v)]["archive"]))
+        for v in versions
     )
     removed, added, changed = compare_cases(before, after)
     old, new = set(before.patient) - {""}, set(after.patient) - {""}

@@ -41,23 +41,35 @@ def live_on(ledger: Ledger, text: str) -> list[int]:
         raise InputError(f"{text} has not come yet. Times are in UTC unless they have an offset.")
     start = moment.isoformat(timespec="seconds")
     end = moment.replace(hour=23, minute=59, second=59).isoformat() if whole_day else start
-    served = ledger.events("deployed")
     canaries = [
-        {"version": own["challenger"], "from": own["time"], "until": later and later["time"]}
-        for own, later in zip(served, [*served[1:], None], strict=False)
+        {"version": own["challenger"], "from": own["time"], "until": _end_of(ledger, own)}
+        for own in ledger.events("deployed")
         if own["share"]
     ]
     live = (t for t in terms(ledger) + canaries if t["from"] <= end and (t["until"] or "~") > start)
     return list(dict.fromkeys(term["version"] for term in live))
 
 
+def _end_of(ledger: Ledger, canary: Json) -> str | None:
+    """Its server's next entry or, since a killed one makes none, the next change of champion."""
+    for entry in ledger.entries[canary["number"] :]:
+        if entry.get("server") == canary["server"] or entry["event"] in ("promoted", "rolled_back"):
+            return str(entry["time"])
+    return None
+
+
 def chain_of(ledger: Ledger, records: Records, version: int) -> Json:
     trained = ledger.models[version]
     made = records.json(trained["provenance"], f"The provenance of version {version}")
     own = [_plain(e) for e in ledger.entries if version in map(e.get, _ABOUT)]
+    acceptances = ledger.events("accepted")
 
     def accepted(item: Json) -> Json:
-        entry = ledger.accepted.get(item["id"])
+        """The acceptance that training rested on, or else the first since."""
+        found = [entry for entry in acceptances if entry["id"] == item["id"]]
+        earlier = [e for e in found if e["number"] < trained["number"] and "number" not in item]
+        later = [e for e in found if e["number"] > item.get("number", trained["number"])]
+        entry = next(iter(earlier[-1:] + later), None)
         return item | {"accepted": entry and {k: entry[k] for k in ("by", "reason", "time")}}
 
     def of(*events: str) -> list[Json]:

@@ -145,5 +145,6 @@ def training_of(config: Config, weights: str | None, record: Json) -> Json:
         "plan": record["used"],
         "steps": record["reached"]["steps"],
         "device": torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU",
+        "processes": record["from"]["processes"],
         "threads": torch.get_num_threads(),
     }

@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
-from vitrail.errors import InputError
+from vitrail.errors import InputError, Unavailable
 from vitrail.hospital.channels import channels_of
 from vitrail.hospital.dicomweb import Poller
 from vitrail.hospital.inbox import INSTANCE, SERIES, STUDY, Inbox, Received, dataset_of, id_of
@@ -17,10 +17,11 @@ from vitrail.hospital.receiver import receiving
 from vitrail.hospital.result import Result
 from vitrail.models.bundle import Bundle
 from vitrail.project.layout import Project
+from vitrail.project.shelf import published
 from vitrail.release.ledger import read_ledger
 from vitrail.serving.chores import chore, fault_of
 from vitrail.serving.intake import Upload
-from vitrail.serving.service import Service, Unavailable, answer_of
+from vitrail.serving.service import Service, answer_of
 
 log = logging.getLogger(__name__)
 
@@ -111,4 +112,4 @@ class Gateway:
         if model := self.service.lineup.holds(version):
             return model.predictor.bundle
         identity = read_ledger(self.project).identity(version)
-        return Bundle.load(self.project.bundle(identity), identity)
+        return Bundle.load(published(self.project, identity), identity)

@@ -17,7 +17,7 @@ from timm.models import PretrainedCfg, VisionTransformer
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
-from vitrail.errors import InputError, VitrailError
+from vitrail.errors import InputError, Unavailable
 from vitrail.text import did_you_mean, some
 
 log = logging.getLogger(__name__)
@@ -53,26 +53,36 @@ def size_step(name: str) -> int:
     return int(patch[1]) if patch and not name.startswith("swin") else 32
 
 
-def fetch_weights(name: str) -> Path | None:
-    """From the local cache when they are in it, so that only the first run needs the network."""
-    if name == VOLUME_VIT:
-        return None
-    repository = describe(name).hf_hub_id
-    if not repository:
+def _repository(name: str) -> str:
+    if not (repository := describe(name).hf_hub_id):
         raise InputError(
             f"params.yaml: train.model: `{name}` has no pretrained weights. Choose a model that "
             "has, give train.weights, or set train.pretrained to false."
         )
+    return repository
+
+
+def cached_weights(name: str) -> Path | None:
     with suppress(LocalEntryNotFoundError):
-        return Path(hf_hub_download(repository, "model.safetensors", local_files_only=True))
+        return Path(hf_hub_download(_repository(name), "model.safetensors", local_files_only=True))
+    return None
+
+
+def fetch_weights(name: str) -> Path | None:
+    """From the local cache when they are in it, so that only the first run needs the network."""
+    if name == VOLUME_VIT:
+        return None
+    if cached := cached_weights(name):
+        return cached
+    repository = _repository(name)
     log.info("Downloading the weights of %s from huggingface.co.", name)
     try:
         return Path(hf_hub_download(repository, "model.safetensors"))
     except Exception as error:  # the hub's errors differ between its HTTP clients
-        raise VitrailError(
+        raise Unavailable(
             f"The weights of {name} are not cached, and downloading them failed "
-            f"({type(error).__name__}). On a connected machine run `hf download {repository} "
-            "model.safetensors`, and give that file as train.weights."
+            f"({type(error).__name__}). On a connected machine run `vitrail weights {name} "
+            "--out X.safetensors`, and give that file as train.weights."
         ) from error
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import partial
 
-from vitrail.errors import VitrailError
+from vitrail.errors import Unavailable
 from vitrail.files import Json
 from vitrail.project import database
 from vitrail.project.layout import Project
@@ -40,34 +40,37 @@ def raise_alerts(
         append(project, partial(decide, alert))
 
 
-def notify(project: Project, problem: str) -> None:
-    """Post the alerts that the webhook has not had yet."""
+def post(body: Json, text: str) -> None:
+    """To the webhook, if there is one."""
     if not (url := os.environ.get(WEBHOOK, "").strip()):
         return
     import requests
 
-    ledger = read_ledger(project)
-    with database.transaction(project) as connection:
-        sent = int(database.read_setting(connection, _SENT) or 0)
-    unsent = {entry["id"] for entry in ledger.entries[sent:] if entry["event"] == "alert"}
-    keys = ("id", "kind", "size", "message", "version")
-    alerts = [
-        {key: own[key] for key in keys} for id_, own in ledger.raised.items() if id_ in unsent
-    ]
-    if not alerts:
-        return
-    text = " ".join(f"{problem}, version {own['version']}: {own['message']}" for own in alerts)
-    body = {"problem": problem, "champion": ledger.champion, "alerts": alerts}
-    body["text"] = html.escape(text, quote=False)  # chat tools read < and & as markup
+    body = body | {"text": html.escape(text, quote=False)}  # chat tools read < and & as markup
     try:
         status = requests.post(url, json=body, timeout=10, allow_redirects=False).status_code
         fault = "" if status < 300 else f"status {status}"
     except requests.RequestException as error:  # its message has the URL, which may be a secret
         fault = type(error).__name__
     if fault:
-        raise VitrailError(
-            f"{WEBHOOK} did not take the alerts ({fault}). They are in the ledger, and the next "
-            "`vitrail monitor` sends them again."
-        )
+        raise Unavailable(f"{WEBHOOK} did not take a message ({fault}).")
+
+
+def notify(project: Project, problem: str) -> None:
+    """Post the alerts that the webhook has not had yet."""
+    if not os.environ.get(WEBHOOK, "").strip():
+        return
+    ledger = read_ledger(project)
     with database.transaction(project) as connection:
-        database.write_setting(connection, _SENT, str(len(ledger.entries)))
+        sent = int(database.read_setting(connection, _SENT) or 0)
+    keys = ("id", "kind", "size", "message", "version")
+    if alerts := [
+        {k: own[k] for k in keys} for own in ledger.raised.values() if own["number"] > sent
+    ]:
+        text = " ".join(f"{problem}, version {own['version']}: {own['message']}" for own in alerts)
+        post(
+            {"problem": problem, "event": "alert", "champion": ledger.champion, "alerts": alerts},
+            text,
+        )
+        with database.transaction(project) as connection:
+            database.write_setting(connection, _SENT, str(len(ledger.entries)))

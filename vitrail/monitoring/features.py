@@ -7,9 +7,8 @@ from pathlib import Path
 import pandas as pd
 
 from vitrail.data.image import Image
-from vitrail.files import Json, read_record, write_bytes, write_record
+from vitrail.files import Json, write_bytes
 
-FORMAT = 1
 MEASURES = ["brightness", "contrast", "sharpness"]
 GROUP_KINDS = ("population", "acquisition")
 _DEVICE = ("Modality", "Manufacturer", "ManufacturerModelName")
@@ -47,15 +46,12 @@ class Sample:
         """The features of one kind."""
         return [c.partition(":")[2] for c in self.features if c.startswith(f"{kind}:")]
 
-    def save(self, folder: Path) -> None:
-        table = self.features.assign(patient=self.patients)
-        write_bytes(folder / "features.parquet", table.to_parquet())
-        write_record(folder / "reference.json", FORMAT, {"cases": len(self)})
+    def save(self, path: Path) -> None:
+        write_bytes(path, self.features.assign(patient=self.patients).to_parquet())
 
     @classmethod
-    def load(cls, folder: Path) -> "Sample":
-        read_record(folder / "reference.json", FORMAT)
-        table = pd.read_parquet(folder / "features.parquet")
+    def load(cls, path: Path) -> "Sample":
+        table = pd.read_parquet(path)
         return cls(table, table.pop("patient"))
 
 

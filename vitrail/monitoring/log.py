@@ -3,14 +3,15 @@
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 import sqlalchemy as sql
 
 from vitrail.files import Json, check_format
 from vitrail.project import database
 from vitrail.project.layout import Project
-from vitrail.project.servers import Sqlite
+from vitrail.project.servers import Postgres, Sqlite
 
 FORMAT = 1
 DAY = 86_400
@@ -83,6 +84,21 @@ class PredictionLog:
     def _select(self, query: Any) -> list[Json]:
         with self._connected() as connection:
             return [dict(row) for row in connection.execute(query).mappings()]
+
+    def copy_to_file(self, path: Path) -> None:
+        with self._connected() as source, database.connected(local := Sqlite(path)) as target:
+            local.extend(target, _schema)
+            database.copy_rows(_schema, source, target)
+
+    def take_over(self, local: Sqlite) -> None:
+        """Its rows, into Postgres."""
+        with database.connected(local) as source, self._connected() as target:
+            database.copy_rows(_schema, source, target)
+            table = f"{cast(Postgres, self._server).schema}.{_rows.name}"
+            last = sql.func.coalesce(sql.func.max(_rows.c.number), 1)
+            target.execute(
+                sql.select(sql.func.setval(sql.func.pg_get_serial_sequence(table, "number"), last))
+            )
 
     def add(self, rows: Sequence[Json]) -> None:
         """They are on disk when this returns."""
@@ -183,3 +199,13 @@ class PredictionLog:
         if gone.rowcount:
             with self._connected() as connection:
                 self._server.scrub(connection)
+
+
+def move_log_to_server(project: Project) -> bool:
+    local = Sqlite(project.prediction_log)
+    if database.server_of(project, local) == local or not local.exists():
+        return False
+    with PredictionLog(project) as log:
+        log.take_over(local)
+    local.path.rename(local.path.with_suffix(".db.moved"))
+    return True

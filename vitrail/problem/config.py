@@ -1,5 +1,6 @@
 """params.yaml, typed."""
 
+import json
 import re
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -16,11 +17,13 @@ from pydantic import (
 from vitrail.files import sha256_json
 from vitrail.kinds import KINDS
 from vitrail.kinds.base import Kind, TargetRules
-from vitrail.problem.deployment import Hospital, Monitor, Serve
+from vitrail.problem.deployment import Cluster, Hospital, Monitor, Serve
 from vitrail.problem.documents import Section, choose, load_document
 from vitrail.problem.values import Share, Text, Texts, one_of, public_key
 from vitrail.stats.scored import LOWER_IS_BETTER
 from vitrail.text import YES, column_key, fold, tidy
+
+OVERRIDES = ".vitrail/overrides.json"
 
 
 def _stated_kind(data: Any) -> type[Kind] | None:
@@ -329,6 +332,7 @@ class Config(Section):
     train: Train = Field(default_factory=lambda: Train.model_validate({}))
     evaluation: Evaluation = Evaluation()
     gates: Gates = Gates()
+    cluster: Cluster = Cluster()
     serve: Serve = Serve()
     hospital: Hospital = Hospital()
     monitor: Monitor = Monitor()
@@ -365,8 +369,12 @@ class _TableConfig(Config):
         return document
 
 
-def load_config(path: Path) -> Config:
-    return load_document(path, Config, context=_stated_kind)
+def load_config(path: Path, overrides: dict[str, Any] | None = None) -> Config:
+    """By default with the overrides of the pipeline that ran last."""
+    if overrides is None:
+        kept = path.parent / OVERRIDES
+        overrides = json.loads(kept.read_bytes()) if kept.exists() else {}
+    return load_document(path, Config, context=_stated_kind, overrides=overrides)
 
 
 def load_table_config(path: Path) -> Config:

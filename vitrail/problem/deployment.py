@@ -1,4 +1,4 @@
-"""The blocks of params.yaml about a model in use. No step of dvc.yaml depends on them."""
+"""The blocks of params.yaml about where things run. No step of dvc.yaml depends on them."""
 
 import ipaddress
 import re
@@ -82,6 +82,10 @@ class Monitor(Section):
     labels: Text | None = None
     labelled_cases: int = Field(default=1000, ge=20, le=100_000)
     keep_days: float = Field(default=400, gt=0, le=36_500)
+
+
+class Cluster(Section):
+    ray: Address | None = None
 
 
 class Send(Section):

@@ -1,6 +1,6 @@
 """Read a YAML file into a typed model, and explain every fault in it at once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -43,7 +43,12 @@ for _tag in ("int", "float", "bool", "timestamp"):
 
 
 def load_document(
-    path: Path, model: type[Model], *, as_text: bool = True, context: Any = None
+    path: Path,
+    model: type[Model],
+    *,
+    as_text: bool = True,
+    context: Any = None,
+    overrides: Mapping[str, Any] = {},
 ) -> Model:
     """Read and validate `path`. `context`, a function of the raw data, is for the validators."""
     if not path.is_file():
@@ -58,6 +63,9 @@ def load_document(
         data = yaml.load(content) or {}
         if sum(1 for _ in zip(range(MAX_VALUES), _walk(data), strict=False)) == MAX_VALUES:
             raise InputError(f"{path}: holds more than the limit of {MAX_VALUES:,} values.")
+        for name, block in overrides.items():
+            if isinstance(data, dict) and isinstance(own := data.get(name) or {}, dict):
+                data[name] = own | block
         return model.model_validate(data, context=context and context(data))
     except RecursionError:
         raise InputError(f"{path}: nested too deeply. Flatten it.") from None

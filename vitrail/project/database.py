@@ -1,13 +1,13 @@
 """The project database: ledger, access log, evidence, sides of the split, and snapshots of runs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from typing import cast
 
 import sqlalchemy as sql
 
-from vitrail.errors import InputError, VitrailError
+from vitrail.errors import InputError, Unavailable
 from vitrail.files import Json, check_format
 from vitrail.project.key import project_id
 from vitrail.project.layout import Project
@@ -72,8 +72,10 @@ def connected(server: Server, engine: sql.Engine | None = None) -> Iterator[sql.
             yield connection
     except sql.exc.IntegrityError:
         raise
+    except ConnectionError as error:
+        raise Unavailable(f"{server} cannot be used: {error.strerror}.") from None
     except sql.exc.DBAPIError as error:
-        raise VitrailError(f"{server} cannot be used: {server.reason(error)}.") from None
+        raise Unavailable(f"{server} cannot be used: {server.reason(error)}.") from None
 
 
 def _check_format(server: Server, connection: sql.Connection) -> None:
@@ -96,9 +98,7 @@ def move_to_server(project: Project) -> bool:
         _check_format(local, source)
         if not server.holds(target):
             server.create(target, _schema)
-            for table in _schema.sorted_tables:
-                if rows := source.execute(table.select()).mappings().all():
-                    target.execute(table.insert(), [dict(row) for row in rows])
+            copy_rows(_schema, source, target)
         elif not set(source.execute(ledger.select())) <= set(target.execute(ledger.select())):
             raise InputError(
                 f"{local} has ledger entries that {server} lacks, and both are this project's. "
@@ -106,6 +106,30 @@ def move_to_server(project: Project) -> bool:
             )
     local.path.rename(local.path.with_suffix(".db.moved"))
     return True
+
+
+def copy_rows(tables: sql.MetaData, source: sql.Connection, target: sql.Connection) -> None:
+    # Records come after the entries that cite them, since more may be added meanwhile.
+    for table in tables.sorted_tables:
+        for rows in source.execute(table.select()).mappings().partitions(200):
+            target.execute(inserting_new(target.dialect, table), [dict(row) for row in rows])
+
+
+def copy_to_file(project: Project, copy: Project) -> None:
+    with transaction(project) as source, connected(local := _local(copy)) as target:
+        local.create(target, _schema)
+        copy_rows(_schema, source, target)
+
+
+@contextmanager
+def run_lock(project: Project) -> Iterator[Callable[[], bool]]:
+    """Yields a call that tries to take it. It is held until the block ends."""
+    server = server_of(project)
+    try:
+        with server.run_lock() as try_lock:
+            yield try_lock
+    except sql.exc.DBAPIError as error:
+        raise Unavailable(f"{server} cannot be used: {server.reason(error)}.") from None
 
 
 def require_database(project: Project) -> None:

@@ -6,6 +6,8 @@ from pathlib import Path
 from vitrail.errors import InputError
 from vitrail.files import require_folder
 
+OWNER = ".project"  # in each step's output: a remote may have other projects' too
+
 
 @dataclass(frozen=True)
 class Project:
@@ -65,10 +67,6 @@ class Project:
     def bundle(self, identity: str) -> Path:
         return self.state / "bundles" / identity
 
-    def reference(self, identity: str) -> Path:
-        """Per-case drift features of a model's test set. Patient data, so not in its bundle."""
-        return self.state / "references" / identity
-
     @property
     def archive(self) -> Path:
         """The data, config and per-case results of each model, in files named by their SHA-256."""
@@ -92,6 +90,10 @@ class Project:
     def reports(self) -> Path:
         """Pages that also show what no step depends on, such as gates and acceptances."""
         return self.artifact("reports")
+
+    @property
+    def overrides(self) -> Path:
+        return self.state / "overrides.json"
 
     @property
     def code_stamp(self) -> Path:

@@ -2,7 +2,8 @@
 
 import os
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,22 @@ class Sqlite:
         if not set(tables.tables) <= set(sql.inspect(connection).get_table_names()):
             connection.exec_driver_sql("BEGIN IMMEDIATE")
             tables.create_all(connection)
+
+    @contextmanager
+    def run_lock(self) -> Iterator[Callable[[], bool]]:
+        from filelock import FileLock, Timeout
+
+        lock = FileLock(self.path.with_name("run.lock"))
+
+        def try_lock() -> bool:
+            with suppress(Timeout):
+                lock.acquire(blocking=False)
+            return lock.is_locked
+
+        try:
+            yield try_lock
+        finally:
+            lock.release()
 
     def scrub(self, connection: sql.Connection) -> None:
         """Deleted rows would linger in the write-ahead log."""
@@ -116,6 +133,16 @@ class Postgres:
             sql.select(sql.func.pg_advisory_xact_lock(sql.func.hashtext(self.schema)))
         )
         tables.create_all(connection)
+
+    @contextmanager
+    def run_lock(self) -> Iterator[Callable[[], bool]]:
+        """It belongs to a connection, and ends with it."""
+        connection = self.engine().execution_options(isolation_level="AUTOCOMMIT").connect()
+        query = sql.select(sql.func.pg_try_advisory_lock(sql.func.hashtext(f"{self.schema} run")))
+        try:
+            yield lambda: bool(connection.scalar(query))
+        finally:
+            connection.invalidate()  # which closes it, even if the server has gone
 
     def scrub(self, connection: sql.Connection) -> None:
         """That is left to the server's own vacuuming."""

@@ -25,6 +25,7 @@ _STORED_AS = {"dvc.yaml": "stages.yaml"}
 _HOUSEKEEPING = {
     "artifacts/.gitignore": "*\n",
     ".vitrail/.gitignore": "*\n!project.json\n",
+    ".vitrail/overrides.json": "{}\n",
     ".dvc/cache/.gitignore": "*\n",
     ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
     ".dvc/config": "[core]\n    analytics = false\n    check_update = false\n",
@@ -49,6 +50,12 @@ def create_project(folder: Path) -> tuple[Project, list[str]]:
             create_database(project, id_)
         create_key(project, id_)
     return project, lacking
+
+
+def config_files(project: Project) -> list[Path]:
+    """All that a git clone has of a project, but for dvc.lock."""
+    names = ("params.yaml", "dvc.yaml", "pipelines.yaml", ".dvc/config", ".vitrail/project.json")
+    return [*filter(Path.exists, map(project.root.joinpath, names)), *suite_files(project.suites)]
 
 
 def write_params(project: Project, content: bytes) -> Path:

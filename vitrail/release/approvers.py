@@ -21,16 +21,15 @@ def objections(ledger: Ledger, entry: Json, today: Json | None = None) -> Iterat
     The rules of the last promotion still bind, or anyone could write themselves into the next.
     """
     version, by, key = entry["version"], entry["by"], entry.get("key")
-    policies = [ledger.judgements[version]["policy"], *[today] * bool(today)]
-    policies += ledger.policies[:1] * bool(ledger.changes)
-    for approvers in filter(None, (policy["approvers"] for policy in policies if policy)):
+    policies = [own for own in (ledger.judgements[version]["policy"], today, ledger.binding) if own]
+    for approvers in filter(None, (policy["approvers"] for policy in policies)):
         own = {fold(name): public for name, public in approvers.items()}.get(fold(by))
         if own is None:
             yield f"`{by}` is not among the approvers ({some(list(approvers), 10)})"
         elif key != own:
             yield f"it is not signed with the key of `{by}`, which --key gives"
-    if any(policy and policy["approval"] == "independent" for policy in policies):
-        proven = any(policy and policy["approvers"] for policy in policies)
+    if any(policy["approval"] == "independent" for policy in policies):
+        proven = any(policy["approvers"] for policy in policies)
         trainer = ledger.models[version]["trainer"]
         if fold(trainer) in {fold(by), fold(by if proven else entry["user"])}:
             yield f"`{trainer}` trained version {version}, and another person must approve it"

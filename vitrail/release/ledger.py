@@ -23,6 +23,8 @@ class Ledger:
     entries: list[Json] = field(default_factory=list)
     head: str = ""
     models: dict[int, Json] = field(default_factory=dict)  # each `trained` entry
+    kept: set[int] = field(default_factory=set)  # those whose files `gc` has not removed
+    binding: Json | None = None  # the policy of the last promotion, even if it was rolled back
     judgements: dict[int, Json] = field(default_factory=dict)  # each latest `judged` entry
     promotions: list[Json] = field(default_factory=list)  # those in force, the champion's last
     changes: list[Json] = field(default_factory=list)  # every promotion, approval and rollback
@@ -44,8 +46,14 @@ class Ledger:
         version: Any = entry.get("version")
         match entry["event"]:
             case "trained":
-                self.models.setdefault(version, entry)
+                if version not in self.kept:
+                    self.models[version] = entry
+                self.kept.add(version)
                 self.candidate = version
+            case "registered":
+                self.models[version] = self.models[version] | {"mlflow": entry["mlflow"]}
+            case "collected":
+                self.kept -= set(entry["versions"])
             case "evaluated":
                 self.uses |= {(used, version) for used in (entry["test_set"], *entry["external"])}
                 self._seen_under(entry["policy"], version)
@@ -88,7 +96,8 @@ class Ledger:
     def _answered_for(self, entry: Json) -> None:
         self.changes.append(entry)
         self._earlier[-1] += self.policies
-        self.policies = [self.judgements[entry["version"]]["policy"]]
+        self.binding = self.judgements[entry["version"]]["policy"]
+        self.policies = [self.binding]
 
     @property
     def champion(self) -> int | None:
@@ -132,6 +141,13 @@ class Ledger:
         """How many models were scored on it, and on it or its earlier and later versions."""
         own = sum(used == test_set for used, _ in self.uses)
         return {"this_set": own, "in_all": len({version for _, version in self.uses})}
+
+    def require_kept(self, version: int) -> int:
+        if version not in self.kept:
+            raise InputError(
+                f"Version {version} was never in use, and `vitrail gc` removed its files."
+            )
+        return version
 
     def identity(self, version: int) -> str:
         return str(self.models[version]["bundle"])

@@ -6,6 +6,7 @@ from vitrail.files import Json
 from vitrail.text import fold
 
 FLOORS = ("floor", "group_floor")
+_APPROVALS = ("automatic", "required", "independent")
 LIMITED = (*FLOORS, "non_inferiority", "fairness", "calibration", "stress")
 
 
@@ -38,8 +39,8 @@ def looser(new: Json, old: Json) -> Iterator[str]:
             yield f"evaluation.external.{name} was removed or replaced"
     if new["stress"] and new["stress_cases"] < old["stress_cases"]:
         yield "evaluation.stress_cases was lowered"
-    if old["approval"] == "independent" != new["approval"]:
-        yield "gates.approval no longer asks for another person than the trainer"
+    if _APPROVALS.index(new["approval"]) < _APPROVALS.index(old["approval"]):
+        yield f"gates.approval went from {old['approval']} to {new['approval']}"
     listed = new["approvers"].items()
     if old["approvers"] and not (listed and listed <= old["approvers"].items()):
         yield "gates.approvers was removed, or has a new name or key"

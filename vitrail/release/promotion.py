@@ -8,6 +8,7 @@ from vitrail.errors import CheckFailed, InputError, VitrailError
 from vitrail.files import Json
 from vitrail.models.bundle import Bundle
 from vitrail.project.layout import Project
+from vitrail.project.shelf import published
 from vitrail.release.approvers import objections
 from vitrail.release.ledger import Decider, Ledger, append, read_ledger
 from vitrail.release.registry import mirror, tracker
@@ -101,7 +102,7 @@ def roll_back(project: Project, who: Decider, only: int | None = None) -> None:
     # Checked last: a damaged predecessor is no reason to keep a bad champion in service.
     if champion := (ledger := read_ledger(project)).champion:
         try:
-            Bundle.load(project.bundle(ledger.identity(champion)), ledger.identity(champion))
+            Bundle.load(published(project, ledger.identity(champion)), ledger.identity(champion))
         except VitrailError as error:
             log.warning("Version %s is champion, but cannot predict. %s", champion, error)
 
@@ -138,7 +139,7 @@ def _change_champion(
 
 
 def _promotion(project: Project, ledger: Ledger, version: int, who: Decider) -> Json:
-    judged, identity = ledger.judgements[version], ledger.identity(version)
+    judged, identity = ledger.judgements[version], ledger.identity(ledger.require_kept(version))
     if judged["opponent"] != ledger.champion:
         raise CheckFailed(
             f"Version {version} was judged when the champion was {judged['opponent'] or 'none'}, "
@@ -151,7 +152,7 @@ def _promotion(project: Project, ledger: Ledger, version: int, who: Decider) -> 
             "`vitrail run`."
         )
     # All that could go wrong afterwards is tried first, so that an error promotes nothing.
-    Bundle.load(project.bundle(identity), identity)
+    Bundle.load(published(project, identity), identity)
     tracker(project).require_model(ledger.models[version]["mlflow"], identity)
     entry = {"event": "promoted", "replaces": ledger.champion}
     return entry | _grounds(ledger, version, who)

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 from vitrail.backends.mlflow_alias import aliased
 from vitrail.errors import InputError, VitrailError
 from vitrail.files import Json, json_bytes, new_folder
-from vitrail.models.bundle import identity_of
+from vitrail.models.bundle import Bundle, identity_of
 from vitrail.project.layout import Project
-from vitrail.release.ledger import Ledger, append, read_ledger
+from vitrail.project.shelf import published
+from vitrail.release.ledger import Ledger, append, read_ledger, record
 
 if TYPE_CHECKING:
     from vitrail.backends.tracking import Tracker
@@ -78,3 +79,23 @@ def mirror(project: Project) -> None:
             mlflow.require_model(place, ledger.identity(ledger.champion))
         mlflow.set_champion(place, _registered(ledger))
     raise VitrailError("MLflow's alias `champion` does not stay as it is set. Check who moves it.")
+
+
+def register_anew(project: Project) -> list[int]:
+    """Enter the candidate and all champions in an MLflow store that lacks them."""
+    ledger, moved = read_ledger(project), []
+    for version in sorted(
+        filter(None, {ledger.candidate, *(e["version"] for e in ledger.changes)})
+    ):
+        mlflow, identity = tracker(project), ledger.identity(version)
+        if not mlflow.has_model(place := ledger.models[version]["mlflow"], identity):
+            bag = Bundle.load(folder := published(project, identity), identity).preprocessing[
+                "bag_column"
+            ]
+            with mlflow.run(place["name"], {"trained_in": place["run"]}) as run:
+                place = mlflow.register(run, place["name"], folder, identity, bag)
+            record(project, {"event": "registered", "version": version, "mlflow": place})
+            moved.append(version)
+    if moved:
+        mirror(project)
+    return moved

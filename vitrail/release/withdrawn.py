@@ -36,7 +36,8 @@ def withdrawals(project: Project, ledger: Ledger) -> dict[str, Json]:
 
 
 def unfinished(project: Project, ledger: Ledger) -> list[Json]:
-    return [own for name, own in withdrawals(project, ledger).items() if name not in ledger.erased]
+    done = ledger.erased & erased_here(project)
+    return [own for name, own in withdrawals(project, ledger).items() if name not in done]
 
 
 def require_finished(project: Project, ledger: Ledger) -> None:
@@ -46,3 +47,14 @@ def require_finished(project: Project, ledger: Ledger) -> None:
             "withdrawal was interrupted, or an older copy was restored. Run `vitrail withdraw "
             "--resume`."
         )
+
+
+def erased_here(project: Project) -> set[str]:
+    """The ledger may be shared with other copies of the project, so each keeps its own list."""
+    path = project.state / "erased.json"
+    return set(read_record(path, FORMAT)["patients"]) if path.exists() else set()
+
+
+def mark_erased_here(project: Project, patients: set[str]) -> None:
+    record = {"patients": sorted(erased_here(project) | patients)}
+    write_record(project.state / "erased.json", FORMAT, record)

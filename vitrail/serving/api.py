@@ -13,11 +13,11 @@ from pydantic import BaseModel, Field
 
 import vitrail
 from vitrail.data.decode import Unreadable
-from vitrail.errors import InputError
+from vitrail.errors import InputError, Unavailable
 from vitrail.files import Json
 from vitrail.reports import TEMPLATES, render
 from vitrail.serving.chores import fault_of
-from vitrail.serving.service import Service, Unavailable
+from vitrail.serving.service import Service
 from vitrail.serving.uploads import RETRY, Door
 
 log = logging.getLogger(__name__)

@@ -1,9 +1,10 @@
 """Score many source files."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -17,16 +18,38 @@ from vitrail.models.preprocessing import Frames
 from vitrail.serving.reading import read_case
 from vitrail.text import some
 
+Cases = Mapping[object, list[str]]  # by its first row, each case's files
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Of some cases, which may all have been unreadable."""
+
+    tables: tuple[pd.DataFrame, pd.DataFrame] | None  # results and places
+    traits: dict[object, Json]
+    unreadable: list[str]
+
 
 @dataclass(frozen=True)
 class ScoredBatch:
-    """The tables are indexed by each case's first row, and lack cases that could not be read."""
+    """`results` is indexed by each case's first row. It lacks cases that could not be read."""
 
     results: pd.DataFrame
     places: pd.DataFrame  # among the embeddings
     traits: list[Json]  # of the images, if asked for
     inputs: list[str]
     unreadable: list[str]  # each file, with why
+
+    @classmethod
+    def of(cls, parts: Sequence[Scores], root: Path, cases: Cases) -> "ScoredBatch":
+        unreadable = [why for part in parts for why in part.unreadable]
+        if not (traits := {row: own for part in parts for row, own in part.traits.items()}):
+            raise InputError(f"No image could be read. {some(unreadable, 3)}.")
+        results, places = map(
+            pd.concat, zip(*(part.tables for part in parts if part.tables), strict=True)
+        )
+        inputs = ["|".join(str(root / name) for name in cases[row]) for row in traits]
+        return cls(results.set_axis(list(traits)), places, [*traits.values()], inputs, unreadable)
 
 
 def score_and_explain(predictor: Predictor, manifest: Manifest, folder: Path) -> ScoredBatch:
@@ -53,7 +76,19 @@ def score_files(
     measured: bool = False,
     each: Callable[[list[Frames]], None] = lambda case: None,
 ) -> ScoredBatch:
-    cases = _cases(predictor, manifest)
+    cases = cases_in(manifest, predictor.preprocessing.bag_column)
+    scores = score_cases(predictor, manifest.root, cases, measured, each)
+    return ScoredBatch.of([scores], manifest.root, cases)
+
+
+def score_cases(
+    predictor: Predictor,
+    root: Path,
+    cases: Cases,
+    measured: bool = False,
+    each: Callable[[list[Frames]], None] = lambda case: None,
+    mapper: Callable[..., Iterator[Any]] = map_files,
+) -> Scores:
     traits: dict[object, Json] = {}
     unreadable: list[str] = []
 
@@ -64,7 +99,7 @@ def score_files(
 
         def sources() -> Iterator[list[bytes]]:
             for name in names:
-                opened.append(manifest.root / name)
+                opened.append(root / name)
                 yield read_source(opened[-1])
 
         try:
@@ -73,7 +108,7 @@ def score_files(
             return f"{opened[-1]}: {error}"
 
     def readable() -> Iterator[list[Frames]]:
-        outcomes = map_files("scoring", load, list(cases.values()))
+        outcomes = mapper("scoring", load, list(cases.values()))
         for row, outcome in zip(cases, outcomes, strict=True):
             if isinstance(outcome, str):
                 unreadable.append(outcome)
@@ -83,17 +118,13 @@ def score_files(
                 yield frames
 
     stream = readable()
-    if (first := next(stream, None)) is None:
-        raise InputError(f"No image could be read. {some(unreadable, 3)}.")
-    results, places = predictor.examine(chain([first], stream))
-    inputs = ["|".join(str(manifest.root / name) for name in cases[row]) for row in traits]
-    return ScoredBatch(
-        results.set_axis(list(traits)), places, [*traits.values()], inputs, unreadable
-    )
+    first = next(stream, None)
+    return Scores(predictor.examine(chain([first], stream)) if first else None, traits, unreadable)
 
 
-def _cases(predictor: Predictor, manifest: Manifest) -> dict[object, list[str]]:
-    column, images = predictor.preprocessing.bag_column, manifest.images
+def cases_in(manifest: Manifest, column: str | None) -> Cases:
+    """`column` joins rows into a bag."""
+    images = manifest.images
     if column is None:
         return {row: [image] for row, image in images.items()}
     if (bags := manifest.column(column)) is None:

@@ -1,6 +1,8 @@
 """Which models a server holds. They follow the ledger."""
 
 import logging
+import uuid
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +12,8 @@ from vitrail.files import Json
 from vitrail.models.explain import Explainer
 from vitrail.models.predictor import Predictor
 from vitrail.project.layout import Project
-from vitrail.release.ledger import Ledger, append, ledger_head, read_ledger
+from vitrail.project.shelf import published
+from vitrail.release.ledger import Ledger, append, ledger_head, read_ledger, record
 from vitrail.release.waivers import loosenings, standing_for
 
 log = logging.getLogger(__name__)
@@ -49,6 +52,7 @@ class Follower:
     def __init__(self, project: Project, challenge: Challenge | None) -> None:
         self.project = project
         self.lineup, self._head = Lineup(), ""
+        self._id = uuid.uuid4().hex[:12]
         self._models: dict[int, Model] = {}
         ledger = read_ledger(project)
         if ledger.champion is None:
@@ -77,6 +81,10 @@ class Follower:
                 log.error("No longer answering. %s", error)
             self.lineup = Lineup(problem="The champion cannot be loaded. See the server's log.")
 
+    def close(self) -> None:
+        with suppress(VitrailError):
+            record(self.project, {"event": "stopped", "server": self._id})
+
     def _line_up(self, ledger: Ledger) -> None:
         before, champion = self.lineup, ledger.champion and self._load(ledger, ledger.champion)
         challenger, share = self._challenger(ledger) if champion else (None, 0)
@@ -93,7 +101,7 @@ class Follower:
         self.lineup = lineup
         if lineup != before or not self._head:
             self._head = ""
-            append(self.project, lambda _: _deployment(lineup))
+            append(self.project, lambda _: _deployment(lineup) | {"server": self._id})
             log.info("%s", _in_words(lineup))
         self._head = ledger.head
 
@@ -113,7 +121,7 @@ class Follower:
     def _load(self, ledger: Ledger, version: int) -> Model:
         if version not in self._models:
             identity = ledger.identity(version)
-            predictor = Predictor(self.project.bundle(identity), identity)
+            predictor = Predictor(published(self.project, identity), identity)
             predictor.tighten()
             self._models[version] = Model(version, predictor)
         return self._models[version]

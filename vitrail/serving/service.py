@@ -12,9 +12,9 @@ import pandas as pd
 import torch
 from threadpoolctl import threadpool_limits
 
-from vitrail.data.decode import Unreadable
+from vitrail.data.decode import Unreadable, load_decoders
 from vitrail.data.parallel import cores
-from vitrail.errors import VitrailError
+from vitrail.errors import Unavailable, VitrailError
 from vitrail.files import Json
 from vitrail.models.bundle import Bundle
 from vitrail.models.heat_map import draw
@@ -32,10 +32,6 @@ from vitrail.serving.metrics import Metrics
 log = logging.getLogger(__name__)
 
 _FOLLOW_SECONDS, _RETRY_SECONDS, _EXPIRE_SECONDS = 0.5, 5, 3600
-
-
-class Unavailable(VitrailError):
-    """The same upload may be answered later."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +56,9 @@ class Service(ExitStack):
         torch.set_num_threads(max(1, threads // count))
         self.callback(torch.set_num_threads, threads)
         self.enter_context(threadpool_limits(1, "blas"))  # its idle threads spin
+        load_decoders()
         self.follower = Follower(project, challenge)
+        self.callback(self.follower.close)
         self.intake = Intake(config, load_key(project))
         self.log = self.enter_context(PredictionLog(project))
         self._drawer = self.enter_context(ThreadPoolExecutor(1, "drawer"))

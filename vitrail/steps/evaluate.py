@@ -11,13 +11,14 @@ from vitrail.data.image import Image
 from vitrail.data.split import SIDES
 from vitrail.data.store import group_column
 from vitrail.evidence.aggregates import keep_aggregates
-from vitrail.evidence.archive import RESULTS, Archive, files_in
+from vitrail.evidence.archive import REFERENCE, RESULTS, Archive, files_in
 from vitrail.files import Json, read_record, sha256_file, sha256_json, write_bytes, write_record
 from vitrail.models.bundle import Bundle, identity_of
 from vitrail.monitoring.features import MEASURES, Sample, all_traits, image_traits
 from vitrail.progress import progress
 from vitrail.project.key import load_key
 from vitrail.project.layout import Project
+from vitrail.project.shelf import published
 from vitrail.release.assessment import Tested
 from vitrail.release.ledger import read_ledger, record
 from vitrail.release.registry import PIN_FORMAT, trained_bundle, version_of
@@ -87,7 +88,7 @@ def evaluate(project: Project) -> None:
         for own, case in zip(measures.to_dict("records"), images, strict=True)
     ]
     traits = all_traits(seen, places, groups, store.attributes)
-    Sample.of(results, traits, test.patient, anonymous=False).save(folder / "reference")
+    Sample.of(results, traits, test.patient, anonymous=False).save(folder / REFERENCE)
     about_data = store.data_version, store.synthetic
     evaluation = Evaluation(
         candidate, opponent, obstacle, *about_data, estimates + elsewhere, details
@@ -102,7 +103,9 @@ def _record_results(project: Project, evaluation: Evaluation, folder: Path) -> N
         "version": version_of(read_ledger(project), evaluation.candidate),
         "files": {name: sha256_file(path) for name, path in files_in(folder).items()},
         "aggregates": keep_aggregates(project, evaluation, load_key(project)),
-        "archive": Archive(project).keep({RESULTS: folder / "cases.parquet"}),
+        "archive": Archive(project).keep(
+            {RESULTS: folder / "cases.parquet", REFERENCE: folder / REFERENCE}
+        ),
     }
     record(project, entry)
 
@@ -130,7 +133,7 @@ def _rival(
     """The opponent's results, or why there are none."""
     from vitrail.models.predictor import Predictor
 
-    predictor = Predictor(project.bundle(identity), identity)
+    predictor = Predictor(published(project, identity), identity)
     opponent = predictor.bundle
     if not candidate.kind.comparable(opponent.kind):
         return None, "it was trained for another kind or other classes"

@@ -19,6 +19,7 @@ from vitrail.models.bundle import Bundle
 from vitrail.problem.config import load_config
 from vitrail.project.access import note_access
 from vitrail.project.layout import Project
+from vitrail.project.shelf import published
 from vitrail.release.ledger import read_ledger
 
 TOLERANCE = 0.005  # of a probability. Resizing in another library moves some pixels by one level.
@@ -30,7 +31,7 @@ def export_onnx(project: Project, out: Path, model: str = "@champion") -> Json:
     ledger = read_ledger(project)
     identity = ledger.identity(version := ledger.resolve(model))
     project.require_free(out, ".onnx", "--out")
-    bundle = Bundle.load(project.bundle(identity), identity)
+    bundle = Bundle.load(published(project, identity), identity)
     if bundle.preprocessing["layout"] != "image":
         raise InputError(
             f"Version {version} takes volumes, slides or bags, and only a model of single images "
@@ -42,7 +43,7 @@ def export_onnx(project: Project, out: Path, model: str = "@champion") -> Json:
     from vitrail.models.onnx_export import INPUT, to_onnx
     from vitrail.models.predictor import Predictor
 
-    exact = Predictor(project.bundle(identity), identity, full_precision=True)
+    exact = Predictor(published(project, identity), identity, full_precision=True)
     paths = _some_sources(project)
     dtype = Counter(image.pixels.dtype for image in _images(paths)).most_common(1)[0][0]
     about = {"version": version, "bundle": identity, "kind": bundle.kind.record()}
@@ -66,7 +67,7 @@ def export_onnx(project: Project, out: Path, model: str = "@champion") -> Json:
             "the "
             f"limit of {TOLERANCE}. Nothing was written. Use `vitrail serve`, or its MLflow model."
         )
-    served = Predictor(project.bundle(identity), identity)
+    served = Predictor(published(project, identity), identity)
     write_bytes(out, content)
     return {
         "model": version,

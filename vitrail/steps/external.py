@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from vitrail.data.bags import one_row_each
+from vitrail.data.buckets import located
 from vitrail.data.delivery import open_delivery
 from vitrail.data.digests import Cache
 from vitrail.data.inventory import take_inventory
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 
 def _paths(project: Project, sets: Mapping[str, str]) -> Iterator[tuple[str, Path]]:
     for name, place in sets.items():
-        if not (path := project.root / Path(place).expanduser()).exists():
+        if not (path := located(place, project.root)).exists():
             raise InputError(
                 f"params.yaml: evaluation.external.{name}: expected a manifest or a folder at "
                 f"{path}, found none. Check the path."

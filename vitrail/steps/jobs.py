@@ -15,6 +15,7 @@ from vitrail.data.store import Store
 from vitrail.errors import InputError
 from vitrail.files import Json, json_bytes, read_record, sha256_json
 from vitrail.project.layout import Project
+from vitrail.project.shelf import published
 from vitrail.project.sides import record_sides
 from vitrail.release.ledger import read_ledger
 from vitrail.release.registry import PIN_FORMAT
@@ -104,7 +105,7 @@ def _replay(project: Project, store: Store, version: int) -> Json:
             f"params.yaml: train.replay: version {version} was trained on other data. Restore "
             "that data, or remove the key."
         )
-    return read_record(project.bundle(ledger.identity(version)) / REPLAY, FORMAT)
+    return read_record(published(project, ledger.identity(version)) / REPLAY, FORMAT)
 
 
 @contextmanager

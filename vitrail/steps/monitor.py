@@ -12,6 +12,7 @@ from vitrail.data.digests import Cache
 from vitrail.data.groups import to_groups
 from vitrail.data.manifest import Manifest, named_columns
 from vitrail.errors import InputError, VitrailError
+from vitrail.evidence.archive import REFERENCE, Archive
 from vitrail.files import Json
 from vitrail.kinds.base import Kind
 from vitrail.models.bundle import Bundle
@@ -26,6 +27,7 @@ from vitrail.problem.config import load_config
 from vitrail.project.access import note_access
 from vitrail.project.key import load_key
 from vitrail.project.layout import Project
+from vitrail.project.shelf import published
 from vitrail.release.ledger import Ledger, read_ledger
 from vitrail.reports import write_report
 from vitrail.reports.dashboard import dashboard
@@ -40,14 +42,22 @@ def _champion(project: Project, ledger: Ledger) -> tuple[int, Sample, str]:
     """Its version, its reference, and what its alerts' ids are made from."""
     if (version := ledger.champion) is None:
         raise InputError("No model is champion, so there is no reference. See `vitrail status`.")
-    reference = Sample.load(project.reference(identity := ledger.identity(version)))
+    archive, identity = Archive(project), ledger.identity(version)
+    first = next(
+        e
+        for e in ledger.events("judged", version)
+        if e["number"] > ledger.models[version]["number"]
+    )
+    digest = archive.listing(ledger, first["archive"])[REFERENCE]
+    archive.require({REFERENCE: digest})
+    reference = Sample.load(archive.path(digest))
     _require_patients("The champion's test set", reference.patients)
     return version, reference, load_key(project).pseudonym("alert", identity)
 
 
 def _kinds(project: Project, ledger: Ledger) -> Callable[[int], Kind]:
     identity = ledger.identity
-    return cache(lambda version: Bundle.load(project.bundle(identity(version))).kind)
+    return cache(lambda version: Bundle.load(published(project, identity(version))).kind)
 
 
 def watch_traffic(project: Project, labels: Path | None = None) -> Json:
@@ -112,7 +122,7 @@ def pass_on_alerts(project: Project) -> str | None:
     try:
         notify(project, load_config(project.params).problem.name)
     except VitrailError as error:
-        log.warning("%s", error)
+        log.warning("%s The next look sends it again.", error)
         return str(error)
     return None
 

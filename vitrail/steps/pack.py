@@ -11,11 +11,13 @@ from vitrail.project.access import note_access
 from vitrail.project.key import public_key
 from vitrail.project.layout import Project
 from vitrail.release.ledger import read_ledger
+from vitrail.release.withdrawn import require_finished
 
 
 def export_pack(project: Project, out: Path, model: str | None) -> Json:
     project.require_free(out, ".zip", "--out")
     version = (ledger := read_ledger(project)).choose(model)
+    require_finished(project, ledger)
     note_access(project, "export evidence", version=version)
     content = make_pack(project, ledger, version)
     result = check_pack(open_pack(io.BytesIO(content)), public_key(project), {})

@@ -28,6 +28,7 @@ from vitrail.project.sides import record_sides, recorded_sides
 from vitrail.release.ledger import read_ledger
 from vitrail.release.withdrawn import withdrawals
 from vitrail.steps.define import step_config
+from vitrail.steps.spreading import file_mapper
 
 log = logging.getLogger(__name__)
 
@@ -90,7 +91,15 @@ def ingest(project: Project) -> None:
     data, kind = data_settings(project, "ingest")
     inventory, root = Inventory.load(project.artifact("scan")), source_paths(data, project.root)[1]
     pseudonyms = load_key(project).pseudonyms
-    fill_store(inventory, data, kind, root, pseudonyms, project.artifact("ingest"))
+    fill_store(
+        inventory,
+        data,
+        kind,
+        root,
+        pseudonyms,
+        project.artifact("ingest"),
+        file_mapper(project, root),
+    )
 
 
 def split(project: Project) -> None:

@@ -1,13 +1,12 @@
 """Stage 4: judge the candidate, record the judgement, and promote."""
 
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from vitrail.backends.dvc import holding_current
 from vitrail.errors import CheckFailed
 from vitrail.evidence.archive import files_in
-from vitrail.files import Json, new_folder, read_record, sha256_file, sha256_json, write_record
+from vitrail.files import Json, read_record, sha256_file, sha256_json, write_record
 from vitrail.project.key import load_key
 from vitrail.project.layout import Project
 from vitrail.project.snapshots import take_snapshot
@@ -16,11 +15,12 @@ from vitrail.release.ledger import Ledger, read_ledger, record
 from vitrail.release.promotion import is_due, promote_if_due
 from vitrail.release.registry import is_mirrored, tracker, version_of
 from vitrail.release.verdicts import Gate, NotJudged
-from vitrail.release.waivers import group_pseudonym
+from vitrail.release.waivers import group_pseudonym, standing_for
 from vitrail.stats.evaluation import Evaluation
 from vitrail.steps.card import card_path, keep_card, refresh_cards
 from vitrail.steps.checks import accepted_blocks
 from vitrail.steps.define import step_config
+from vitrail.team.turns import turn
 from vitrail.text import counted
 
 FORMAT = 1
@@ -34,6 +34,16 @@ class Outcome:
     candidate: int
     champion: int | None
     promoted: bool
+    accepted: bool  # it passed, or someone has answered for what it lacks
+
+    @classmethod
+    def of(cls, ledger: Ledger, version: int, promoted: bool) -> "Outcome":
+        judged = ledger.judgements[version]
+        waived = (
+            version == ledger.champion and ledger.promotions[-1]["evidence"] == judged["evidence"]
+        )
+        accepted = waived or standing_for(ledger, judged) is not None
+        return cls(judged["verdict"], version, ledger.champion, promoted, accepted)
 
 
 def load_evaluation(project: Project) -> Evaluation:
@@ -73,18 +83,13 @@ def is_recorded(ledger: Ledger, judgement: Json) -> bool:
 
 def record_judgement(project: Project) -> int:
     """Enter the current verdict in the ledger, once. Returns the version that it is about."""
-    with holding_current(project.root, "gate"):
+    with turn(project), holding_current(project.root, "gate"):
         judgement, ledger = load_judgement(project), read_ledger(project)
         identity = judgement["candidate"]
         version = version_of(ledger, identity)
         keep_card(project, version, judgement)
         if is_recorded(ledger, judgement):
             return version
-        if not project.reference(identity).exists():
-            with new_folder(project.reference(identity)) as folder:
-                shutil.copytree(
-                    project.artifact("evaluate") / "reference", folder, dirs_exist_ok=True
-                )
         scored = _scored(project, ledger, version)
         _track(project, ledger, version, judgement)
         # Group names are cell values, so the ledger gets pseudonyms for them.
@@ -139,8 +144,7 @@ def promote(project: Project) -> Outcome:
     version = record_judgement(project)
     promoted = promote_if_due(project, version)
     refresh_cards(project, version)
-    ledger = read_ledger(project)
-    return Outcome(ledger.judgements[version]["verdict"], version, ledger.champion, promoted)
+    return Outcome.of(read_ledger(project), version, promoted)
 
 
 def settled_outcome(project: Project) -> Outcome | None:
@@ -153,5 +157,5 @@ def settled_outcome(project: Project) -> Outcome | None:
         and is_mirrored(project, ledger)
         and card_path(project, version).exists()
     ):
-        return Outcome(judgement["verdict"], version, ledger.champion, promoted=False)
+        return Outcome.of(ledger, version, promoted=False)
     return None

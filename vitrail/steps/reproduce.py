@@ -20,6 +20,7 @@ from vitrail.project.code import code_version
 from vitrail.project.layout import Project
 from vitrail.project.records import Records
 from vitrail.project.setup import make_ready
+from vitrail.project.shelf import published
 from vitrail.release.ledger import read_ledger
 from vitrail.release.withdrawn import require_finished
 from vitrail.stats.estimates import Engine
@@ -35,10 +36,10 @@ _NUMERIC = ("torch", "timm", "monai", "numpy", "pandas", "pillow", "scipy", "opt
 def reproduce(project: Project, model: str, keep: bool) -> Json:
     ledger, archive = read_ledger(project), Archive(project)
     require_finished(project, ledger)
-    version = ledger.resolve(model)
+    version = ledger.require_kept(ledger.resolve(model))
     chain, original = (
         chain_of(ledger, Records.of(project), version),
-        project.bundle(ledger.identity(version)),
+        published(project, ledger.identity(version)),
     )
     Bundle.load(original, ledger.identity(version))
     make_ready(project)  # the data area must be hidden from git
@@ -47,9 +48,7 @@ def reproduce(project: Project, model: str, keep: bool) -> Json:
         archive.restore(archive.listing(ledger, ledger.models[version]["archive"]), folder)
         store = Store(folder / STORE)
         cases = load_split(store.cases, folder / SPLIT)
-        _train(
-            folder, cases[cases.side.isin(["train", "validation"])], chain["training"]["threads"]
-        )
+        _train(folder, cases[cases.side.isin(["train", "validation"])], chain["training"])
         again = folder / "job" / "bundle"
         result = _weights(original, again) | _scores(
             store, cases[cases.side == "test"], original, again
@@ -63,17 +62,20 @@ def reproduce(project: Project, model: str, keep: bool) -> Json:
     }
 
 
-def _train(folder: Path, rows: pd.DataFrame, threads: int) -> None:
+def _train(folder: Path, rows: pd.DataFrame, training: Json) -> None:
     import torch
 
     from vitrail.training.launch import launch
 
     config, weights = read_record(folder / JOB, 1), next(folder.glob(f"{STARTING_WEIGHTS}*"), None)
     (folder / "job").mkdir()
+    team = f"--nproc-per-node {training['processes']}"  # here, wherever they ran
     job = Job(
         store=str(folder / STORE),
         folder=str(folder / "job"),
-        recipe=Recipe(**config["train"]),
+        recipe=Recipe(
+            **config["train"] | {"torchrun": team if training["processes"] > 1 else None}
+        ),
         weights=str(weights) if weights else None,
         ct_window=config["ct_window"],
         bag_column=config["bag"],
@@ -82,7 +84,9 @@ def _train(folder: Path, rows: pd.DataFrame, threads: int) -> None:
         replay=read_record(folder / REPLAY, 1),
     )
     before = torch.get_num_threads()
-    torch.set_num_threads(threads)  # sums are rounded differently when shared out otherwise
+    torch.set_num_threads(
+        training["threads"]
+    )  # sums are rounded differently when shared out otherwise
     try:
         launch(job, rows, lambda event: None)
     finally:
@@ -130,5 +134,7 @@ def _obstacles(chain: Json) -> Iterator[str]:
         f"{name} {then.get(name)}" for name in _NUMERIC if then.get(name) != now.get(name)
     ]:
         yield f"It was trained with other packages: {some(other, 10)}."
+    if chain["training"]["processes"] > 1:
+        yield "It was trained by several processes, which may have had other cores than these."
     if chain["training"]["device"] != "CPU" or torch.cuda.is_available():
         yield "A GPU does not repeat its sums exactly."

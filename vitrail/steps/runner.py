@@ -1,6 +1,7 @@
 """Run steps as DVC stages, and keep a journal of what ran."""
 
 import logging
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,7 +14,8 @@ from vitrail.evidence.openlineage import reported
 from vitrail.files import write_if_changed
 from vitrail.problem.config import load_config
 from vitrail.project.access import note_access
-from vitrail.project.layout import Project
+from vitrail.project.key import project_id
+from vitrail.project.layout import OWNER, Project
 from vitrail.project.setup import make_ready, require_state
 from vitrail.project.snapshots import take_snapshot
 from vitrail.release.ledger import read_ledger
@@ -22,6 +24,8 @@ from vitrail.release.withdrawn import require_finished
 from vitrail.steps import checks, define, evaluate, prepare, release, train
 from vitrail.steps.external import external_pin
 from vitrail.steps.jobs import weights_pin
+from vitrail.team.sharing import hand_on
+from vitrail.team.turns import turn
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +55,7 @@ _journal: ContextVar[list[StepReport]] = ContextVar("journal")
 @contextmanager
 def journal() -> Iterator[list[StepReport]]:
     """Collects every step's report, also when a later step raises."""
-    reports: list[StepReport] = []
+    reports = _journal.get([])  # one that is open already goes on
     token = _journal.set(reports)
     try:
         yield reports
@@ -78,6 +82,7 @@ def do_work(project: Project, name: str) -> None:
         note_access(project, f"step {name}")
     with reported(project, name):
         WORK[name](project)
+    write_if_changed(project.artifact(name) / OWNER, project_id(project).encode())
     # The opponent follows from the ledger, which DVC cannot see, and from the trained model.
     if name in ("scan", "train"):
         write_if_changed(project.opponent_pin, opponent_pin(project))
@@ -91,19 +96,42 @@ def run_step(project: Project, name: str) -> StepReport:
     """Bring one step up to date. Those before it must be so already."""
     started = time.monotonic()
     try:
-        open_for_work(project)
-        ran = run_stage(project.root, name, lambda: do_work(project, name))
+        with turn(project):
+            require_finished(project, read_ledger(project))
+            with _marked(project, name):
+                ran = run_stage(project.root, name, lambda: do_work(project, name))
+            hand_on(project)
     except Exception:
         report(name, "failed", time.monotonic() - started)
         raise
     return report(name, "ran" if ran else "cached", time.monotonic() - started)
 
 
+@contextmanager
+def _marked(project: Project, name: str) -> Iterator[None]:
+    """A killed process can say nothing, so the next one speaks for it."""
+    if (mark := project.state / "running").exists():
+        log.warning(
+            "The last run was killed during `%s`. Finished steps are kept.", mark.read_text()
+        )
+        for path in project.artifact("").rglob(".*.partial"):
+            shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(
+                missing_ok=True
+            )
+    try:
+        mark.write_text(name)
+        yield
+    finally:
+        mark.unlink(missing_ok=True)
+
+
 def update(project: Project, last: str) -> None:
     """Bring `last` and all before it up to date, without Prefect."""
-    open_for_work(project)
-    note_access(project, f"open the results of {last}")
-    for stage in inspect_stages(project.root, last):
-        if stage.name in WORK:  # stages that a user added are left to `dvc repro`
-            run_step(project, stage.name)
-    take_snapshot(project)
+    with turn(project):
+        note_access(project, f"open the results of {last}")
+        if project.overrides.read_bytes().strip() != b"{}":
+            log.info("With the overrides of the pipeline that ran last. `vitrail run` ends them.")
+        for stage in inspect_stages(project.root, last):
+            if stage.name in WORK:  # stages that a user added are left to `dvc repro`
+                run_step(project, stage.name)
+        take_snapshot(project)

@@ -6,7 +6,7 @@ import time
 from importlib.metadata import version
 from pathlib import Path
 
-from vitrail.backends.dvc import cached_copies
+from vitrail.backends.dvc_objects import cached_copies
 from vitrail.data.store import Store
 from vitrail.evidence.archive import JOB, SPLIT, STARTING_WEIGHTS, STORE, Archive, files_in
 from vitrail.evidence.provenance import code_of, data_of, settings_of, training_of
@@ -15,6 +15,7 @@ from vitrail.models.bundle import identity_of
 from vitrail.problem.config import load_config
 from vitrail.problem.suites import suite_files
 from vitrail.project.access import current_user, flow_run
+from vitrail.project.key import project_id
 from vitrail.project.layout import Project
 from vitrail.project.records import keep_json
 from vitrail.release.ledger import read_ledger
@@ -22,6 +23,7 @@ from vitrail.release.registry import publish, tracker, trained_bundle
 from vitrail.steps.define import step_config
 from vitrail.steps.jobs import forget_other_jobs, make_job, recording, training_rows
 from vitrail.steps.prepare import cases_with_sides, open_store
+from vitrail.steps.spreading import ray_address, train_on
 from vitrail.text import metric_name
 from vitrail.training.job import FORMAT as JOB_FORMAT
 from vitrail.training.job import RECORD, REPLAY, Job
@@ -47,11 +49,16 @@ def train(project: Project) -> None:
     tags = versions | {"kind": store.kind.name, "synthetic": str(store.synthetic).lower()}
     tags |= {package: version(package) for package in ("torch", "timm")}
 
+    tags["project"] = project_id(project)
+    mlflow.end_abandoned(config["problem"], tags["project"])
     with new_folder(project.artifact("train")) as folder:
         with mlflow.run(config["problem"], tags) as run:
             mlflow.log(run, params=config["train"] | versions)
             with recording(mlflow, config["problem"], run) as events:
-                launch(job, rows, events)
+                if address := ray_address(project):
+                    train_on(address, job, rows, events)
+                else:
+                    launch(job, rows, events)
             record = read_record(Path(job.folder, RECORD), JOB_FORMAT)
             bundle = Path(job.folder, "bundle").rename(folder / trained_bundle(project).name)
             reached = {k: v for k, v in record["reached"].items() if k != "figures"}
@@ -88,7 +95,7 @@ def _evidence(project: Project, store: Store, job: Job, bundle: Path, record: Js
         files[STARTING_WEIGHTS + Path(job.weights).suffix] = Path(job.weights)
     return {
         "provenance": keep_json(project, provenance),
-        "archive": Archive(project).keep(files, cached_copies(project.root, STORE)),
+        "archive": Archive(project).keep(files, cached_copies(project.root, store.folder)),
         "trainer": current_user(),
         "flow_run": flow_run.get(),
     }

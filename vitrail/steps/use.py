@@ -12,23 +12,27 @@ from vitrail.models.bundle import Bundle
 from vitrail.problem.config import load_config
 from vitrail.project.access import note_access
 from vitrail.project.layout import Project
+from vitrail.project.shelf import published
 from vitrail.release.ledger import read_ledger
+from vitrail.steps.spreading import ray_address, score_on
 
 if TYPE_CHECKING:
     from vitrail.models.predictor import Predictor
+
+_WORTH_A_CLUSTER = 500  # files
 
 
 def open_input(project: Project, source: Path, identity: str) -> Manifest:
     if is_manifest(source):
         return open_manifest(source, load_config(project.params).data, project.root)
-    bundle = Bundle.load(project.bundle(identity), identity)
+    bundle = Bundle.load(published(project, identity), identity)
     return open_files(source, series=bundle.preprocessing["stacks"])
 
 
 def open_predictor(project: Project, identity: str) -> "Predictor":
     from vitrail.models.predictor import Predictor
 
-    return Predictor(project.bundle(identity), identity)
+    return Predictor(published(project, identity), identity)
 
 
 def predict(
@@ -36,26 +40,33 @@ def predict(
 ) -> Json:
     """Write predictions for a file, a folder or a manifest. Unreadable files get no row."""
     ledger = read_ledger(project)
-    version = ledger.resolve(model)
+    version = ledger.require_kept(ledger.resolve(model))
     manifest = open_input(project, source, ledger.identity(version))
     _check_output(project, source, manifest, out)
     maps = _folder_for_maps(source, manifest, out) if explain else None
     note_access(project, "predict", required=False, version=version, files=len(manifest.images))
     from vitrail.serving.batch import score_and_explain, score_files
 
-    predictor = open_predictor(project, ledger.identity(version))
-    batch = (
-        score_and_explain(predictor, manifest, maps) if maps else score_files(predictor, manifest)
-    )
+    identity = ledger.identity(version)
+    if (address := ray_address(project)) and not maps and len(manifest.images) >= _WORTH_A_CLUSTER:
+        bundle = Bundle.load(folder := published(project, identity), identity)
+        batch = score_on(address, folder, bundle.preprocessing["bag_column"], manifest)
+    else:
+        bundle = (predictor := open_predictor(project, identity)).bundle
+        batch = (
+            score_and_explain(predictor, manifest, maps)
+            if maps
+            else score_files(predictor, manifest)
+        )
     inputs = batch.inputs
-    predictor.bundle.kind.write_predictions(inputs, batch.results, out)
+    bundle.kind.write_predictions(inputs, batch.results, out)
     return {
         "model": version,
         "out": str(out),
         "explanations": maps and str(maps),
         "predictions": len(inputs),
         "unreadable": batch.unreadable,
-        "synthetic": predictor.bundle.origin["synthetic"],
+        "synthetic": bundle.origin["synthetic"],
     }
 
 
@@ -87,7 +98,7 @@ def _folder_for_maps(source: Path, manifest: Manifest, out: Path) -> Path:
     if (
         not ours
         or place.is_relative_to(source.resolve())
-        or any(place in p.resolve().parents for p in inputs)
+        or any(isinstance(p, Path) and place in p.resolve().parents for p in inputs)
     ):
         raise InputError(
             f"{folder}: the heat maps would go there, among the input or over other files. Pick "

@@ -82,7 +82,7 @@ def verify_project(project: Project, model: str | None, key: str | None, head: P
     if ledger is None:
         report.notes.append("With the ledger in doubt, nothing that rests on it was checked.")
         return report.result() | {"key": public, "model": None}
-    version = ledger.choose(model)
+    version = ledger.require_kept(ledger.choose(model))
     note_access(project, "verify", required=False, version=version)
     rules.check_verdicts(
         report, ledger, Records.of(project), rules.versions_at_stake(ledger, version)

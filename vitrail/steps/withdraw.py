@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from vitrail.backends.dvc import holding, object_stores
+from vitrail.backends.dvc import holding
+from vitrail.backends.dvc_objects import stores
 from vitrail.erasure.places import Places
 from vitrail.erasure.traces import Traces
 from vitrail.erasure.uses import uses_of
@@ -18,6 +19,7 @@ from vitrail.project.setup import make_ready, require_state
 from vitrail.release import withdrawn
 from vitrail.release.ledger import Decider, read_ledger, record
 from vitrail.steps.card import drop_pictures, refresh_cards
+from vitrail.team.turns import turn
 from vitrail.text import fold
 
 
@@ -26,8 +28,8 @@ def _searched(project: Project, patient: str, remotes: bool) -> Iterator[tuple[P
     config, ledger = load_config(project.params), read_ledger(project)
     known = withdrawn.withdrawals(project, ledger).get(patient, {"sources": []})
     traces = Traces(load_key(project), patient, set(known["sources"]))
-    with PredictionLog(project) as log, object_stores(project.root, remotes) as stores:
-        places = Places(project, config, log, stores)
+    with PredictionLog(project) as log, stores(project.root) as own:
+        places = Places(project, config, log, [own.cache, *(own.remotes if remotes else [])])
         places.learn(traces)
         yield places, traces
 
@@ -86,7 +88,11 @@ def resume(project: Project) -> int:
 
 def _carry_out(project: Project, patient: str, who: Decider) -> None:
     note_access(project, "withdraw a patient", patient=patient)
-    with holding(project.root), _searched(project, patient, remotes=True) as (places, traces):
+    with (
+        turn(project),
+        holding(project.root),
+        _searched(project, patient, remotes=True) as (places, traces),
+    ):
         models, earlier = (
             uses_of(places, traces)["models"],
             places.ledger.withdrawals.get(patient, {}),
@@ -108,6 +114,7 @@ def _carry_out(project: Project, patient: str, who: Decider) -> None:
                 "there, and run `vitrail withdraw --resume`."
             )
     removed = {own.place: own.count for own in holdings if own.count}
+    withdrawn.mark_erased_here(project, {patient})
     record(project, {"event": "erased", "patient": patient, "removed": removed})
     for version in entry["learnt"]:
         refresh_cards(project, version)

@@ -5,18 +5,21 @@ import logging
 import shlex
 import subprocess
 import sys
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pandas as pd
 
 from vitrail.errors import InputError, VitrailError
 from vitrail.models.device import best_device
-from vitrail.training.job import Events, Job
-from vitrail.training.team import Team
+from vitrail.training.job import Events, Job, event_line
+from vitrail.training.team import Team, joined
 from vitrail.training.trainer import train_bundle
 
 log = logging.getLogger(__name__)
+
+_EVENTS = "events.jsonl"
 
 
 def launch(job: Job, rows: pd.DataFrame, events: Events) -> None:
@@ -24,6 +27,30 @@ def launch(job: Job, rows: pd.DataFrame, events: Events) -> None:
         _under_torchrun(job, rows, events)
     else:
         train_bundle(job, rows, Team(best_device()), events)
+
+
+def take_part(folder: Path) -> None:
+    """As one of the processes that do the job saved in `folder`."""
+    job, rows = Job.load(folder)
+    with joined() as team, (folder / _EVENTS).open("a", buffering=1) as events:
+        logging.basicConfig(format="%(message)s", level="INFO" if team.leads else "ERROR")
+        train_bundle(job, rows, team, lambda event: events.writelines(event_line(event)))
+
+
+@contextmanager
+def followed(folder: Path, events: Events) -> Iterator[Callable[[], None]]:
+    """Yields a call that passes on what those processes have reported since the last."""
+    with (folder / _EVENTS).open("w+") as lines:
+        text = ""
+
+        def catch_up() -> None:
+            nonlocal text
+            *whole, text = (text + lines.read()).split("\n")
+            for line in whole:
+                events(json.loads(line))
+
+        yield catch_up
+        catch_up()
 
 
 def _under_torchrun(job: Job, rows: pd.DataFrame, events: Events) -> None:
@@ -36,17 +63,13 @@ def _under_torchrun(job: Job, rows: pd.DataFrame, events: Events) -> None:
     else:
         options.insert(0, "--standalone")
     command = [sys.executable, "-m", "torch.distributed.run", *options, "-m", "vitrail.training"]
-    with (folder / "events.jsonl").open("w+") as lines:
-        process, text = subprocess.Popen([*command, str(folder)], stdout=2), ""
+    with followed(folder, events) as catch_up:
+        process = subprocess.Popen([*command, str(folder)], stdout=2)
         try:
-            while True:
+            while process.returncode is None:
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(0.5)
-                *whole, text = (text + lines.read()).split("\n")
-                for line in whole:
-                    events(json.loads(line))
-                if process.returncode is not None:
-                    break
+                catch_up()
         finally:
             process.terminate()
             process.wait()

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -65,6 +65,7 @@ class Fitted:
 class Session:
     def __init__(self, job: Job, rows: pd.DataFrame, team: Team, events: Events) -> None:
         self.job, self.recipe, self.team = job, job.recipe, team
+        self._report = events
         self.events: Events = events if team.leads else lambda event: None
         self.store = Store(Path(job.store))
         self.kind, self.table = self.store.kind, one_row_each(rows)
@@ -76,6 +77,19 @@ class Session:
         self._unspent = 1.0  # the share of the budget that no fit has been given yet
         if self.recipe.groups != "none" and not self.store.attributes:
             raise InputError("params.yaml: train.groups needs groups. Set data.attributes.")
+
+    def alone(self) -> "Session":
+        """This process's own, for a fit that it does while the others do theirs."""
+        if self.team.size == 1:
+            return self
+        own = copy(self)
+        own.team, own.events = (
+            Team(self.team.device, on_this_machine=self.team.on_this_machine),
+            self._report,
+        )
+        own.journal, own.schedules = copy(self.journal), {}
+        own.journal.writes = True
+        return own
 
     def seconds_left(self) -> float:
         if self.job.deadline is None:

@@ -32,6 +32,13 @@ class Team:
             distributed.broadcast_object_list(box, device=torch.device("cpu"))
         return box[0]
 
+    def gather(self, value: Value) -> list[Value]:
+        """Each one's, by rank."""
+        values = [value] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(values, value)
+        return values
+
     def add_up(self, tensor: Tensor) -> Tensor:
         if self.size > 1:
             distributed.all_reduce(tensor)

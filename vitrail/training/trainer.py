@@ -1,5 +1,6 @@
 """From a job to a bundle: pretrain, tune, cross-validate, fit and calibrate."""
 
+import math
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -101,7 +102,7 @@ def _tune(session: Session, plan: Plan) -> tuple[Plan, list[Json]]:
     import optuna
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    recipe, table = session.recipe, session.table
+    recipe = session.recipe
     sampler = optuna.samplers.TPESampler(n_startup_trials=4, seed=recipe.seed)
     study = optuna.create_study(direction="maximize", sampler=sampler)
     ranges = {"weight_decay": (0.01, 0.3, True)}
@@ -112,21 +113,34 @@ def _tune(session: Session, plan: Plan) -> tuple[Plan, list[Json]]:
     if recipe.balance:
         ranges["balance"] = (0, 1, False)
     study.enqueue_trial({name: getattr(plan, name) for name in ranges})
-    trials = []
-    for number in range(recipe.trials):
-        trial, name = study.ask(), f"trial {number + 1}"
-        values = {k: trial.suggest_float(k, a, b, log=log) for k, (a, b, log) in ranges.items()}
-        tried = replace(last_only(plan), **values)  # type: ignore[arg-type]
-        own = _TUNING_SHARE / recipe.trials
-        share = own / (1 - number * own)
-        session.events({"run": name, "params": values})
-        if recipe.folds:
-            outputs = _cross_validate(session, tried, f"{name} fold", share, later=0)
-            score = validation.figures(session.kind, outputs, table, session.store.attributes)
-        else:
-            score = session.fit(name, tried, table.side == "validation", share).reached["figures"]
-        value = session.team.agree(score["score"] if score["score"] == score["score"] else 0.0)
-        session.events({"run": name, "step": 0, "metrics": {"score": value}})
-        study.tell(trial, value)
-        trials.append(values | {"score": value})
+    team, trials, waves = session.team, list[Json](), math.ceil(recipe.trials / session.team.size)
+    solo = session.alone()
+    for wave in range(waves):  # each process tries another plan
+        asked = [study.ask() for _ in range(min(team.size, recipe.trials - len(trials)))]
+        values = [
+            {k: trial.suggest_float(k, a, b, log=log) for k, (a, b, log) in ranges.items()}
+            for trial in asked
+        ]
+        own, score = _TUNING_SHARE / waves, 0.0
+        if team.rank < len(asked):
+            name = f"trial {len(trials) + team.rank + 1}"
+            score = _try(solo, plan, values[team.rank], name, own / (1 - wave * own))
+        outcomes = team.gather((score, solo.schedules))
+        for trial, tried, (score, schedules) in zip(asked, values, outcomes, strict=False):
+            study.tell(trial, score)
+            session.schedules |= schedules
+            trials.append(tried | {"score": score})
     return replace(plan, **study.best_params), trials
+
+
+def _try(session: Session, plan: Plan, values: Json, name: str, share: float) -> float:
+    tried, table = replace(last_only(plan), **values), session.table
+    session.events({"run": name, "params": values})
+    if session.recipe.folds:
+        outputs = _cross_validate(session, tried, f"{name} fold", share, later=0)
+        figures = validation.figures(session.kind, outputs, table, session.store.attributes)
+    else:
+        figures = session.fit(name, tried, table.side == "validation", share).reached["figures"]
+    score = 0.0 if math.isnan(figures["score"]) else float(figures["score"])
+    session.events({"run": name, "step": 0, "metrics": {"score": score}})
+    return score

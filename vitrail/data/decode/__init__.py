@@ -1,6 +1,7 @@
 """The one way from a source to pixels, for training, evaluation and prediction alike."""
 
 from collections.abc import Sequence
+from importlib import import_module
 
 from vitrail.data.decode import dicom, nifti, pictures, slides, tiff
 from vitrail.data.decode.capping import capped
@@ -20,6 +21,7 @@ __all__ = [
     "header_of",
     "is_image",
     "is_series",
+    "load_decoders",
     "read",
     "read_header",
     "read_source",
@@ -33,6 +35,19 @@ _FORMATS = (
     ("TIFF", tiff.SIGNATURES, tiff.read_tiff),
     ("NIfTI", nifti.SIGNATURES, nifti.read_nifti),
 )
+
+
+def load_decoders() -> None:
+    """Before threads decode: two that import one library at once can leave it broken for good."""
+    for name in (
+        "pydicom.pixels",
+        "imagecodecs",
+        "nibabel",
+        "tifffile",
+        "cv2",
+        "PIL.BmpImagePlugin",
+    ):
+        import_module(name)
 
 
 def decode(contents: bytes | Sequence[bytes], recipe: DecodeRecipe | None) -> Image:

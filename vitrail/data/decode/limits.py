@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from vitrail.errors import InputError
+from vitrail.errors import InputError, VitrailError
 
 MAX_BYTES = 4 << 30  # of a file or a folder: on disk, once inflated, and as decoded values
 MAX_PIXELS = 150_000_000  # of one frame
@@ -30,7 +30,7 @@ def refusing(format: str) -> Iterator[None]:
     """On a damaged file, decoders raise nearly anything, and their messages may quote it."""
     try:
         yield
-    except (Unreadable, MemoryError, ImportError):  # the last two are no fault of the file
+    except (VitrailError, MemoryError, ImportError):  # said already, or no fault of the file
         raise
     except Exception as error:
         cause = error.strerror if isinstance(error, OSError) else None

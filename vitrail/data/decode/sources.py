@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+from vitrail.data.buckets import BucketPath
 from vitrail.data.decode.limits import MAX_FRAMES, Unreadable, check_bytes, refusing
 
 _PICTURES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".svs", ".bmp")
@@ -57,6 +58,8 @@ def is_series(path: Path) -> bool:
 
 
 def _names_in(folder: Path) -> list[str]:
+    if isinstance(folder, BucketPath):
+        return [name for name in folder.names() if name[0] != "."]
     with os.scandir(folder) as entries:
         return [entry.name for entry in entries if entry.name[0] != "." and entry.is_file()]
 

@@ -1,0 +1,1 @@
+"""One project on many machines: sharing, taking turns, backups and services."""

@@ -1,0 +1,76 @@
+"""Free the space of models that were never in use, and of outputs that are no longer current."""
+
+import shutil
+from collections import Counter
+from pathlib import Path
+
+from vitrail.backends.dvc import holding
+from vitrail.backends.dvc_objects import stores
+from vitrail.evidence.archive import Archive
+from vitrail.files import Json
+from vitrail.project.layout import Project
+from vitrail.project.shelf import shelf_in
+from vitrail.release.ledger import Ledger, append, read_ledger
+from vitrail.team.cache import needed
+
+
+def _unused(ledger: Ledger, newest: int) -> list[int]:
+    """Never champion, canary or shadow, and not among the `newest`."""
+    used = {entry["version"] for entry in ledger.changes} | {ledger.candidate}
+    used |= {entry["challenger"] for entry in ledger.events("deployed")}
+    return [
+        version for version in sorted(ledger.kept, reverse=True)[newest:] if version not in used
+    ]
+
+
+def collect(project: Project, newest: int, confirm: bool) -> Json:
+    """The ledger's entries and records stay, so lineage still answers for every version."""
+
+    def entry(ledger: Ledger) -> Json | None:
+        versions = _unused(ledger, newest)
+        return {"event": "collected", "versions": versions} if versions else None
+
+    with holding(project.root), stores(project.root) as own:
+        before = read_ledger(project)
+        if confirm:
+            append(project, entry)  # first, so that none of them can be promoted meanwhile
+        ledger = read_ledger(project)
+        if not confirm and (planned := entry(ledger)):
+            ledger.apply(planned)
+        kept = Archive(project).needed(ledger) | {
+            project.bundle(ledger.identity(v)) for v in ledger.kept
+        }
+        spare = [
+            p
+            for name in ("archive", "bundles")
+            for p in (project.state / name).glob("[!.]*")
+            if p not in kept
+        ]
+        spare += map(own.cached_path, own.cache.oids() - set(needed(own)))
+        freed = _size(spare)
+        shelves = [shelf_in(remote, project) for remote in filter(None, [own.remote])]
+        remote_files = [
+            (shelf, name)
+            for shelf in shelves
+            for name in shelf.names()
+            if "/" in name and project.state.joinpath(*name.split("/")[:2]) not in kept
+        ]
+        if confirm:
+            for path in spare:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+            for shelf, name in remote_files:
+                shelf.remove(name)
+    versions = sorted(before.kept - ledger.kept)
+    return {
+        "versions": versions,
+        "bytes": freed,
+        "remote_files": len(remote_files),
+        "done": confirm,
+    }
+
+
+def _size(paths: list[Path]) -> int:
+    """A file with a link that stays frees nothing."""
+    found = [own.stat() for path in paths for own in (path.iterdir() if path.is_dir() else [path])]
+    links = Counter(own.st_ino for own in found)
+    return sum({o.st_ino: o.st_size for o in found if links[o.st_ino] == o.st_nlink}.values())

@@ -1,0 +1,179 @@
+"""Start Prefect, MLflow and a worker on loopback, and stop them."""
+
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from vitrail.backends.mlflow_files import artifact_uri, database_path
+from vitrail.errors import InputError, VitrailError
+from vitrail.files import Json, read_record, write_record
+from vitrail.project.layout import Project
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+MLFLOW_UI = "VITRAIL_MLFLOW_UI"
+_HOST, _START_SECONDS, _STOP_SECONDS = "127.0.0.1", 180, 20
+
+
+def _record(project: Project) -> Path:
+    return project.state / "up.json"
+
+
+def running(project: Project) -> Json:
+    """The settings that lead to the services of `vitrail up`, while it runs."""
+    with suppress(InputError, psutil.Error):
+        record = read_record(_record(project), FORMAT)
+        if psutil.Process(record["pid"]).create_time() == record["started"]:
+            return dict(record["environment"])
+    return {}
+
+
+def use_running(project: Project) -> None:
+    for name, value in running(project).items():
+        os.environ.setdefault(name, value)
+    os.environ.setdefault("PREFECT_HOME", str(project.state / "prefect"))
+
+
+def answers(url: str) -> bool:
+    import requests
+
+    try:
+        return bool(requests.get(url, timeout=5).ok)
+    except requests.RequestException:
+        return False
+
+
+@dataclass(frozen=True)
+class Service:
+    name: str
+    process: subprocess.Popen[bytes]
+    output: Path
+
+    def require_alive(self) -> None:
+        if self.process.poll() is not None:
+            raise VitrailError(f"{self.name} has stopped. Its output is in {self.output}.")
+
+    def wait_for(self, url: str) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        while not answers(url):
+            self.require_alive()
+            if time.monotonic() > deadline:
+                raise VitrailError(f"{self.name} did not start. Its output is in {self.output}.")
+            time.sleep(0.2)
+
+
+@contextmanager
+def _started(
+    project: Project, name: str, arguments: list[str], environment: Json
+) -> Iterator[Service]:
+    (output := project.state / "logs" / f"{name.lower().replace(' ', '-')}.log").parent.mkdir(
+        exist_ok=True
+    )
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    with output.open("ab") as file:
+        process = subprocess.Popen(
+            [sys.executable, "-m", *arguments],
+            env=os.environ | environment | {"PATH": path},
+            cwd=output.parent,
+            stdin=subprocess.DEVNULL,
+            stdout=file,
+            stderr=file,
+            start_new_session=True,
+        )
+    try:
+        yield Service(name, process, output)
+    finally:
+        with suppress(psutil.Error):
+            family = [own := psutil.Process(process.pid), *own.children(recursive=True)]
+            os.killpg(process.pid, signal.SIGTERM)
+            for left in psutil.wait_procs(family, _STOP_SECONDS)[1]:
+                left.kill()
+
+
+def _free(port: int, option: str) -> int:
+    try:
+        with socket.create_server((_HOST, port)) as probe:
+            return int(probe.getsockname()[1])
+    except (OSError, OverflowError):
+        raise InputError(
+            f"{option} {port}: expected a free port. Give another, or 0 for any."
+        ) from None
+
+
+@contextmanager
+def services(
+    project: Project, pools: Sequence[str], ports: tuple[int, int]
+) -> Iterator[tuple[Json, list[Service]]]:
+    """Yields their addresses. A server that the environment names already is not started."""
+    if running(project):
+        raise InputError("`vitrail up` is running for this project already. Stop that one first.")
+    use_running(project)
+    given, store = (
+        os.environ.get("MLFLOW_TRACKING_URI", ""),
+        os.environ.get("MLFLOW_BACKEND_STORE_URI"),
+    )
+    shared: Json = {}
+    with ExitStack() as stack:
+        waiting: list[tuple[Service, str]] = []
+
+        def start(name: str, arguments: list[str], environment: Json) -> Service:
+            return stack.enter_context(_started(project, name, arguments, environment))
+
+        if not (api := os.environ.get("PREFECT_API_URL")):
+            port = _free(ports[0], "--prefect-port")
+            api = shared["PREFECT_API_URL"] = f"http://{_HOST}:{port}/api"
+            command = ["prefect", "server", "start", "--host", _HOST, "--port", str(port)]
+            waiting.append((start("Prefect", command, shared), f"{api}/health"))
+        if not (mlflow := given).startswith("http"):
+            port = _free(ports[1], "--mlflow-port")
+            mlflow = shared[MLFLOW_UI] = f"http://{_HOST}:{port}"
+            command = ["mlflow", "server", "--host", _HOST, "--port", str(port), "--workers", "1"]
+            own = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+            if store:
+                shared["MLFLOW_TRACKING_URI"] = mlflow
+            else:  # it only shows what runs write there themselves
+                own["MLFLOW_BACKEND_STORE_URI"] = (
+                    given or f"sqlite:///{database_path(project.state)}"
+                )
+                own["MLFLOW_ARTIFACTS_DESTINATION"] = artifact_uri(project.state)
+            waiting.append((start("MLflow", command, own), f"{mlflow}/health"))
+        for service, url in waiting:
+            service.wait_for(url)
+        workers = [
+            start(
+                f"Worker {pool}",
+                [
+                    "prefect",
+                    "worker",
+                    "start",
+                    "--pool",
+                    pool,
+                    "--type",
+                    "process",
+                    "--install-policy",
+                    "never",
+                ],
+                shared,
+            )
+            for pool in pools
+        ]
+        about = {
+            "pid": os.getpid(),
+            "started": psutil.Process().create_time(),
+            "environment": shared,
+        }
+        write_record(_record(project), FORMAT, about)
+        stack.callback(_record(project).unlink, missing_ok=True)
+        addresses = {"prefect": api.removesuffix("/api"), "mlflow": mlflow, "pools": list(pools)}
+        yield addresses, [*(service for service, _ in waiting), *workers]
