@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from types import SimpleNamespace
 
 import boto3
@@ -15,6 +16,7 @@ import psutil
 import pytest
 import requests
 import sqlalchemy as sql
+from botocore.exceptions import ClientError
 from helpers import BIN, configure, eventually, make_project, vitrail
 from ruamel.yaml import YAML
 from servers import Cable, Server, http_receiver, seaweed
@@ -76,10 +78,15 @@ def team(tmp_path_factory, postgres, cohort, first_run):
             patch.setenv(name, value)
         bucket = boto3.Session().resource("s3").create_bucket(Bucket="team")
         files = {f"export/{p.relative_to(cohort)}": p for p in cohort.rglob("*.*")}
+
+        def put(key):
+            with suppress(ClientError):  # SeaweedFS answers before it can store
+                return bucket.meta.client.put_object(
+                    Bucket="team", Key=key, Body=files[key].read_bytes()
+                )
+
         with ThreadPoolExecutor(4) as pool:
-            list(
-                pool.map(lambda key: bucket.meta.client.upload_file(files[key], "team", key), files)
-            )
+            list(pool.map(lambda key: eventually(lambda: put(key)), files))
         project = make_project(folder / "laptop", cohort)
         configure(project, data={"manifest": "s3://team/export/manifest.csv"})
         add_remote(project, "dvc")

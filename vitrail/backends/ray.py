@@ -7,7 +7,7 @@ import socket
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from vitrail.errors import InputError, Unavailable, VitrailError, needing
@@ -21,11 +21,13 @@ _PASSED_ON = ("AWS_ENDPOINT_URL", "AWS_DEFAULT_REGION", "HF_HUB_OFFLINE")  # and
 @dataclass(frozen=True)
 class Cluster:
     _ray: Any
+    _lost: set[str] = field(default_factory=set)
 
     def _nodes(self) -> list[Any]:
-        return [
-            node for node in self._ray.nodes() if node["Alive"] and node["Resources"].get("CPU")
-        ]
+        alive = (
+            own for own in self._ray.nodes() if own["Alive"] and own["NodeID"] not in self._lost
+        )
+        return [node for node in alive if node["Resources"].get("CPU")]
 
     def count(self, resource: str) -> int:
         return int(sum(node["Resources"].get(resource, 0) for node in self._nodes()))
@@ -37,11 +39,16 @@ class Cluster:
 
     def require(self, check: Callable[[], str]) -> None:
         """`check` runs on every node, and says what is wrong there."""
+        from ray.exceptions import NodeDiedError, TaskUnschedulableError, WorkerCrashedError
+
         nodes, task = self._nodes(), self._ray.remote(num_cpus=0)(lambda: check())
-        answers = self._ray.get([task.options(**self._on(node)).remote() for node in nodes])
-        for node, fault in zip(nodes, answers, strict=True):
-            if fault:
-                raise InputError(f"The Ray node at {node['NodeManagerAddress']} {fault}.")
+        answers = [task.options(**self._on(node)).remote() for node in nodes]
+        for node, answer in zip(nodes, answers, strict=True):
+            try:
+                if fault := self._ray.get(answer):
+                    raise InputError(f"The Ray node at {node['NodeManagerAddress']} {fault}.")
+            except (TaskUnschedulableError, NodeDiedError, WorkerCrashedError):
+                self._lost.add(node["NodeID"])  # Ray lists a dead node for a while
 
     def map(
         self,
