@@ -1,4 +1,6 @@
 # `vitrail run NAME` runs one of these. Steps that are up to date are passed over.
+# `vitrail deploy` hands them to Prefect. An entry may also have params, schedule, timezone, triggers,
+# retries, timeout_minutes, concurrency, pool and notify.
 pipelines:
   roadmap:
     flow: roadmap
