@@ -5,7 +5,6 @@ On a small synthetic project, with `vitrail up` running. Medians of several runs
 
 import json
 import os
-import signal
 import statistics
 import subprocess
 import sys
@@ -56,7 +55,7 @@ def main(root):
         for args in (["--help"], ["status"], ["run"]):
             seconds = statistics.median(timed(project, *args)[0] for _ in range(5))
             print(f"{args[0]}: {seconds:.2f} s")
-        up.send_signal(signal.SIGINT)
+        up.terminate()
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ from vitrail.steps.release import Outcome
 from vitrail.steps.runner import journal
 from vitrail.tasks.guard import guarded, in_turn, masked
 from vitrail.team.checkouts import checkout
+from vitrail.team.turns import give_way
 from vitrail.text import counted
 
 log = logging.getLogger(__name__)
@@ -57,7 +58,7 @@ def pipeline(project: str = ".", name: str = "roadmap", project_id: str = "") ->
     opened, own, problem = None, Pipeline(flow="roadmap"), "A project"
     with journal() as steps:
         try:
-            opened, own, problem = _opened(project, name, project_id)
+            opened, own, problem = _with_retries(own, lambda: _opened(project, name, project_id))
             result = _with_retries(own, lambda: _attempt(opened, name, own))
             ending = _ending(result)
         except (tasks.TaskFailed, TimeoutError) as error:
@@ -96,6 +97,7 @@ def _with_retries(own: Pipeline, attempt: Callable[[], Any]) -> Any:
             wait = own.retry_seconds * 2**number
             get_run_logger().warning("%s Trying again in %g s.", failure, wait)
             log.warning("%s Trying again in %g s.", failure.original, wait)
+            give_way()
             time.sleep(wait)
     return attempt()
 

@@ -25,7 +25,10 @@ from test_verify import flip
 from test_withdrawal import CONFIRM, dvc, holders, person
 
 from vitrail.errors import Unavailable
+from vitrail.problem.config import load_config
+from vitrail.project.layout import Project
 from vitrail.steps import runner
+from vitrail.steps.pipelines import data_state
 
 BY = ("--by", "tester", "--reason", "a test")
 
@@ -174,6 +177,8 @@ def test_a_run_is_stopped_at_its_timeout(released, monkeypatch):
     [
         ({"schedule": "daily"}, "five cron fields"),
         ({"schedule": "0 25 * * *"}, "five cron fields"),
+        ({"schedule": "0 2 * * 5L"}, "no last weekday"),
+        ({"timeout": 5}, "Did you mean `timeout_minutes`"),
         ({"timezone": "Europe/Pariss"}, "Did you mean `Europe/Paris`"),
         ({"triggers": ["new data"]}, "new_data"),
         ({"on_alert": "retrain"}, "is for the flow `monitor`"),
@@ -185,6 +190,48 @@ def test_a_wrong_pipeline_is_named(project, settings, cause):
     for command in ("run", "deploy"):
         result = vitrail(project, command)
         assert (result.code, cause in result.text) == (2, True), result.text
+
+
+def test_an_override_keeps_the_limits_beside_it(project):
+    configure(project, gates={"floor": {"auroc": 0.9, "sensitivity": 0.8}})
+
+    def floor(override):
+        return load_config(project / "params.yaml", {"gates": {"floor": override}}).gates.floor
+
+    assert (floor({"sensitivity": 0.95}), floor({})) == ({"auroc": 0.9, "sensitivity": 0.95}, {})
+
+
+def test_new_data_is_looked_for_where_the_waiting_pipeline_reads(released):
+    (rows := read_manifest(released)).to_csv(other := released / "other.csv", index=False)
+    data = {"manifest": str(other), "root": str(released / "export")}
+    write_pipeline(released, triggers="new_data", params={"data": data})
+    before = data_state(Project.at(released))
+    rows[:-1].to_csv(other, index=False)
+    assert data_state(Project.at(released)) != before
+
+
+def test_an_older_backup_leaves_the_remote_of_the_live_project_alone(released, tmp_path):
+    dvc(released, "remote", "add", "-d", "store", remote := tmp_path / "remote")
+    vitrail(released, "push")
+    vitrail(released, "backup", "--out", tmp_path / "old.tar")
+    own, marks = person(released, "train")
+    vitrail(released, "withdraw", own.patient_id.iloc[0], *CONFIRM)
+    before = tree_digest(remote)
+    restored = vitrail(tmp_path, "restore", "old.tar", "drill")
+    assert (restored.json["withdrawals"], "later history" in restored.text) == (1, True)
+    for command in (["gc", "--confirm"], ["push"]):
+        assert "give it a new remote" in vitrail(tmp_path / "drill", *command).json["error"]
+    assert (tree_digest(remote), holders(marks, tmp_path / "drill")) == (before, [])
+    assert vitrail(released, "push").code == 0
+
+
+def test_a_corrupt_model_in_the_remote_is_not_kept(released, tmp_path):
+    dvc(released, "remote", "add", "-d", "store", tmp_path / "remote")
+    vitrail(released, "push")
+    flip("remote/vitrail/*/bundles/*/*")(tmp_path)
+    shutil.rmtree(released / ".vitrail/bundles")
+    assert "has a corrupt bundles/" in vitrail(released, "pull").json["error"]
+    assert list(released.glob(".vitrail/bundles/*")) == []
 
 
 def test_a_backup_restores_whole_but_for_those_who_withdrew_since(released, tmp_path, monkeypatch):
@@ -221,6 +268,9 @@ def test_gc_spares_all_that_a_promoted_model_rests_on(challenged, tmp_path):
     vitrail(challenged, "gate")
     vitrail(challenged, "push")
     before = tree_digest(challenged / ".vitrail/bundles")
+    (challenged / "notes.txt").write_text("not an output")
+    dvc(challenged, "add", "notes.txt")
+    (challenged / "notes.txt").unlink()
     assert vitrail(challenged, "gc", "--confirm").json["versions"] == []
     assert vitrail(challenged, "gc", "--keep", 0).json["versions"] == [2]
     assert tree_digest(challenged / ".vitrail/bundles") == before
@@ -236,6 +286,8 @@ def test_gc_spares_all_that_a_promoted_model_rests_on(challenged, tmp_path):
     write_manifest(challenged, whole)
     assert vitrail(challenged, "verify").json["problems"] == []
     assert vitrail(challenged, "reproduce", 1).json["identical"]
+    dvc(challenged, "checkout", "notes.txt.dvc")
+    assert (challenged / "notes.txt").read_text() == "not an output"
 
 
 def test_with_weights_at_hand_a_whole_run_stays_on_loopback(project, tmp_path):

@@ -5,7 +5,6 @@ import os
 import re
 import secrets
 import shutil
-import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -22,10 +21,12 @@ from ruamel.yaml import YAML
 from servers import Cable, Server, http_receiver, seaweed
 from test_withdrawal import CONFIRM, holders, person
 
+from vitrail.errors import Unavailable
+from vitrail.project.database import run_lock
 from vitrail.project.layout import Project
 from vitrail.release.ledger import read_ledger
 from vitrail.steps import runner
-from vitrail.team.turns import turn
+from vitrail.team.turns import give_way, turn
 
 CONFIG = (
     "params.yaml",
@@ -51,6 +52,13 @@ def write_pipelines(folder, **settings):
     YAML(typ="safe").dump(settings, folder / "pipelines.yaml")
 
 
+def new_database(postgres, driver=""):
+    engine = sql.create_engine(postgres.replace(":", "+pg8000:", 1), isolation_level="AUTOCOMMIT")
+    with engine.connect() as connection:
+        connection.exec_driver_sql(f"CREATE DATABASE {(name := f'd{secrets.token_hex(4)}')}")
+    return f"{postgres.rpartition('/')[0]}/{name}".replace(":", f"{driver}:", 1)
+
+
 def add_remote(folder, name):
     subprocess.run(
         [BIN / "dvc", "-q", "remote", "add", "-d", "store", f"s3://team/{name}"],
@@ -63,11 +71,6 @@ def add_remote(folder, name):
 def team(tmp_path_factory, postgres, cohort, first_run):
     """`first_run` must be made before the variables that are set here."""
     folder = tmp_path_factory.mktemp("team")
-    engine = sql.create_engine(postgres.replace(":", "+pg8000:", 1), isolation_level="AUTOCOMMIT")
-    with engine.connect() as connection:
-        for name in ("prefect", "mlflow"):
-            connection.exec_driver_sql(f"CREATE DATABASE {name}")
-    server = postgres.rpartition("/")[0]
     with (
         seaweed(tmp_path_factory.mktemp("s3")) as s3,
         http_receiver() as hook,
@@ -91,9 +94,8 @@ def team(tmp_path_factory, postgres, cohort, first_run):
         configure(project, data={"manifest": "s3://team/export/manifest.csv"})
         add_remote(project, "dvc")
         own = {
-            "PREFECT_SERVER_DATABASE_CONNECTION_URL": server.replace(":", "+asyncpg:", 1)
-            + "/prefect",
-            "MLFLOW_BACKEND_STORE_URI": server.replace(":", "+pg8000:", 1) + "/mlflow",
+            "PREFECT_SERVER_DATABASE_CONNECTION_URL": new_database(postgres, "+asyncpg"),
+            "MLFLOW_BACKEND_STORE_URI": new_database(postgres, "+pg8000"),
             "MLFLOW_ARTIFACTS_DESTINATION": "s3://team/mlflow",
             "PREFECT_WORKER_QUERY_SECONDS": "1",
             "PREFECT_HOME": str(folder / "prefect"),
@@ -130,7 +132,7 @@ def team(tmp_path_factory, postgres, cohort, first_run):
             )
             family = psutil.Process(up.pid).children(recursive=True)
         finally:
-            up.send_signal(signal.SIGINT)
+            up.terminate()
             up.wait(90)
         assert (
             up.returncode,
@@ -272,17 +274,16 @@ def test_new_data_sets_off_a_pipeline_whose_refusal_is_no_crash(team, scheduled,
 @pytest.fixture
 def moved(team, released, monkeypatch):
     """A laptop's project, on the team's servers."""
-    path, id_ = released / ".vitrail/project.json", secrets.token_hex(8)
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"id": id_}))
+    monkeypatch.setenv("VITRAIL_DATABASE_URL", new_database(team.postgres))
     monkeypatch.setenv("VITRAIL_KEY", (released / ".vitrail/key").read_text())
-    add_remote(released, id_)
+    add_remote(released, secrets.token_hex(8))
     assert "registered in this MLflow store" in vitrail(released, "init", as_json=False).text
     return released
 
 
 def test_each_outage_is_named_and_a_rerun_goes_on_from_there(team, moved, monkeypatch):
     cables = {
-        "evaluate": ("VITRAIL_DATABASE_URL", Cable(team.postgres), "Postgres"),
+        "evaluate": ("VITRAIL_DATABASE_URL", Cable(os.environ["VITRAIL_DATABASE_URL"]), "Postgres"),
         "train": ("MLFLOW_TRACKING_URI", Cable(team.mlflow), "MLflow"),
         "gate": ("AWS_ENDPOINT_URL", Cable(team.s3["AWS_ENDPOINT_URL"]), "remote `store`"),
     }
@@ -313,10 +314,24 @@ def test_each_outage_is_named_and_a_rerun_goes_on_from_there(team, moved, monkey
     assert vitrail(moved, "verify").json["problems"] == []
 
 
+def test_a_turn_that_the_server_dropped_is_not_gone_on_with(moved, monkeypatch):
+    monkeypatch.setenv(
+        "VITRAIL_DATABASE_URL", (cable := Cable(os.environ["VITRAIL_DATABASE_URL"])).url
+    )
+    with turn(project := Project.at(moved)):
+        cable.cut()
+        cable.is_cut = False
+        with pytest.raises(Unavailable, match="Postgres"):
+            runner.run_step(project, "define")
+        give_way()
+        assert runner.run_step(project, "define").status == "cached"
+        with run_lock(project) as try_lock:
+            assert not try_lock()
+
+
 def test_an_outage_of_the_sources_is_no_missing_image(team, scheduled, tmp_path, monkeypatch):
     from vitrail.data.buckets import located
     from vitrail.data.decode import read_source
-    from vitrail.errors import Unavailable
 
     monkeypatch.setenv("AWS_ENDPOINT_URL", (cable := Cable(team.s3["AWS_ENDPOINT_URL"])).url)
     image = located("s3://team/export", tmp_path) / "images/SYNTHETIC-0-00100-0.dcm"

@@ -55,9 +55,14 @@ def usual_spellings(values: Iterable[str]) -> dict[str, str]:
 def did_you_mean(found: str, choices: Iterable[str]) -> str:
     """A sentence, with a leading space, that names the nearest choice; empty if none is near."""
     by_fold = {fold(choice): choice for choice in choices}
-    near = difflib.get_close_matches(fold(found), by_fold, n=1) or [
-        name for name in by_fold if fold(found) == "".join(word[:1] for word in name.split("_"))
-    ]
+    near = [name for name in by_fold if name.startswith(f"{fold(found)}_")]
+    near = (
+        near
+        or difflib.get_close_matches(fold(found), by_fold, n=1)
+        or [
+            name for name in by_fold if fold(found) == "".join(word[:1] for word in name.split("_"))
+        ]
+    )
     return f" Did you mean `{by_fold[near[0]]}`?" if near else ""
 
 

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -122,7 +123,7 @@ class Stores:
         remote = self._repo.cloud.get_remote(name)
         return ObjectStore(Folder(f"DVC's remote `{name}`", remote.fs, remote.path))
 
-    @property
+    @cached_property
     def remote(self) -> ObjectStore | None:
         """The default one."""
         name = self._repo.config["core"].get("remote")

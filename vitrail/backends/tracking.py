@@ -162,7 +162,7 @@ class Tracker:
             if _is_outage(error):
                 raise
             return False
-        return bool(found.tags.get("bundle") == identity)
+        return bool(found.tags.get("bundle") == identity and found.run_id == place["run"])
 
     def require_model(self, place: Json, identity: str) -> None:
         if not self.has_model(place, identity):

@@ -1,5 +1,6 @@
 """Each place where a project keeps patient data: what it holds of a person, and removing that."""
 
+import logging
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from vitrail.backends.dvc_objects import ObjectStore, md5_of
+from vitrail.backends.dvc_objects import ObjectStore
 from vitrail.data.decode import Unreadable, read_header
 from vitrail.erasure.repack import split_of_rest, store_without, table_without
 from vitrail.erasure.traces import Output, Traces
@@ -17,13 +18,17 @@ from vitrail.evidence.archive import REFERENCE, RESULTS, SPLIT, STORE, Archive, 
 from vitrail.files import scratch_in, write_bytes
 from vitrail.monitoring.log import PredictionLog
 from vitrail.problem.config import Config
+from vitrail.project.chain import LEDGER
 from vitrail.project.key import project_id
-from vitrail.project.layout import OWNER, Project
+from vitrail.project.layout import Project
+from vitrail.project.outputs import outputs_in
 from vitrail.project.records import Records
-from vitrail.project.shelf import shelf_in
+from vitrail.project.shelf import is_ahead, shelf_in
 from vitrail.project.sides import forget_sides
 from vitrail.release.ledger import read_ledger, record
 from vitrail.serving.intake import id_headers
+
+log = logging.getLogger(__name__)
 
 _STEPS = ("scan", "validate", "split", "audit", "evaluate")
 # Made again when needed, and not worth searching.
@@ -60,6 +65,8 @@ class Places:
         }
         self.cached = [(store, _cached(project, store)) for store in stores]
         self.shelves = [shelf_in(store, project) for store in stores[1:]]  # the first is the cache
+        self.ahead = [shelf for shelf in self.shelves if is_ahead(shelf, project)]
+        self.shelves = [shelf for shelf in self.shelves if shelf not in self.ahead]
 
     def learn(self, traces: Traces) -> None:
         cached = (output for _, outputs in self.cached for output in outputs.values())
@@ -144,8 +151,17 @@ class Places:
                 record(self.project, {"event": "repacked", "listings": replaced})
             needed = self.archive.needed(read_ledger(self.project))
             _remove(*set(self.project.archive.glob("*")) - needed)
+            for shelf in self.ahead:
+                log.warning(
+                    "%s has a later history of this project, so its archive is left to that copy. "
+                    "If no such copy is left, delete vitrail/%s there.",
+                    shelf.title,
+                    project_id(self.project),
+                )
             for shelf in self.shelves:
-                for name in shelf.names():
+                if (head := LEDGER.head_path(self.project)).name in (names := shelf.names()):
+                    shelf.write(head.name, head.read_bytes())  # older copies must keep off now
+                for name in names:
                     spare = name.startswith("archive/") and self.project.state / name not in needed
                     if spare or (name.endswith(".json") and "/" not in name):  # or the scan's cache
                         shelf.remove(name)
@@ -172,15 +188,9 @@ class Places:
 
 def _cached(project: Project, store: ObjectStore) -> dict[str, Output]:
     """This project's outputs. `dvc gc`, damage or an interruption may have taken some files."""
-    owner, found = md5_of(project_id(project).encode()), {}
-    for folder in sorted(oid for oid in store.oids() if oid.endswith(".dir")):
-        if (listing := store.listing(folder)).get(OWNER) == owner:
-            searched = (".parquet", "result.json", "pictures.json", "store.json")
-            lost = {
-                own
-                for name, own in listing.items()
-                if name.endswith(searched) and not store.read(own)
-            }
-            files = {name: own for name, own in listing.items() if own not in lost}
-            found[folder] = Output(store.folder.title, files, lambda oid: store.read(oid) or b"")
+    found, searched = {}, (".parquet", "result.json", "pictures.json", "store.json")
+    for folder, listing in outputs_in(store, project)[0].items():
+        lost = {o for name, o in listing.items() if name.endswith(searched) and not store.read(o)}
+        files = {name: own for name, own in listing.items() if own not in lost}
+        found[folder] = Output(store.folder.title, files, lambda oid: store.read(oid) or b"")
     return found

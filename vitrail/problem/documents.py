@@ -65,7 +65,7 @@ def load_document(
             raise InputError(f"{path}: holds more than the limit of {MAX_VALUES:,} values.")
         for name, block in overrides.items():
             if isinstance(data, dict) and isinstance(own := data.get(name) or {}, dict):
-                data[name] = own | block
+                data[name] = _merged(own, block) if block else own
         return model.model_validate(data, context=context and context(data))
     except RecursionError:
         raise InputError(f"{path}: nested too deeply. Flatten it.") from None
@@ -77,6 +77,13 @@ def load_document(
             (_line(tree, fault["loc"]), _explain(fault, model)) for fault in error.errors()
         )
         raise InputError("\n".join(f"{path}:{line}: {fault}" for line, fault in faults)) from None
+
+
+def _merged(own: Any, override: Any) -> Any:
+    """Key by key, so that tightening one limit keeps those beside it. `{}` empties a block."""
+    if not (override and isinstance(own, dict) and isinstance(override, dict)):
+        return override
+    return own | {key: _merged(own.get(key), value) for key, value in override.items()}
 
 
 def _walk(value: Any) -> Iterator[Any]:

@@ -23,11 +23,13 @@ def _cron(line: str) -> str:
 
     try:
         if len(line.split()) != 5:
-            raise CronSimError
+            raise CronSimError("Wrong number of fields")
+        if re.search(r"\dL|LW", line.upper()):
+            raise CronSimError("Prefect has no last weekday")
         CronSim(line, datetime.now(UTC))
-    except CronSimError:
+    except CronSimError as error:
         raise ValueError(
-            f'expected five cron fields, such as "0 6 * * 1", found `{line}`.'
+            f'expected five cron fields, such as "0 6 * * 1", found `{line}`. {error}.'
         ) from None
     return line
 

@@ -67,9 +67,14 @@ def has_local_database(project: Project) -> bool:
 
 @contextmanager
 def connected(server: Server, engine: sql.Engine | None = None) -> Iterator[sql.Connection]:
+    with _reaching(server), (engine or server.engine()).begin() as connection:
+        yield connection
+
+
+@contextmanager
+def _reaching(server: Server) -> Iterator[None]:
     try:
-        with (engine or server.engine()).begin() as connection:
-            yield connection
+        yield
     except sql.exc.IntegrityError:
         raise
     except ConnectionError as error:
@@ -125,11 +130,8 @@ def copy_to_file(project: Project, copy: Project) -> None:
 def run_lock(project: Project) -> Iterator[Callable[[], bool]]:
     """Yields a call that tries to take it. It is held until the block ends."""
     server = server_of(project)
-    try:
-        with server.run_lock() as try_lock:
-            yield try_lock
-    except sql.exc.DBAPIError as error:
-        raise Unavailable(f"{server} cannot be used: {server.reason(error)}.") from None
+    with _reaching(server), server.run_lock() as try_lock:
+        yield _reaching(server)(try_lock)
 
 
 def require_database(project: Project) -> None:

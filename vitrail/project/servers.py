@@ -69,7 +69,7 @@ class Sqlite:
         try:
             yield try_lock
         finally:
-            lock.release()
+            lock.release(force=True)
 
     def scrub(self, connection: sql.Connection) -> None:
         """Deleted rows would linger in the write-ahead log."""

@@ -11,7 +11,7 @@ from vitrail.files import Json, json_bytes, write_if_changed
 from vitrail.kinds import KINDS
 from vitrail.monitoring.alerts import post
 from vitrail.problem.config import load_config
-from vitrail.problem.pipelines import Pipeline
+from vitrail.problem.pipelines import Pipeline, load_pipelines
 from vitrail.project import database
 from vitrail.project.layout import Project
 from vitrail.release.ledger import read_ledger
@@ -39,9 +39,13 @@ def use_overrides(project: Project, pipeline: Pipeline) -> None:
 
 def data_state(project: Project) -> str:
     """A digest that changes when a scan would find anything new."""
-    config = load_config(project.params, {})
-    files = own_inventory(project, config.data, KINDS[config.problem.kind]).files()
-    return hashlib.sha256(b"".join(files.values())).hexdigest()
+    pipelines, digest = load_pipelines(project.pipelines).pipelines.values(), hashlib.sha256()
+    waiting = [own.params for own in pipelines if "new_data" in own.triggers] or [{}]
+    configs = [load_config(project.params, params) for params in waiting]
+    for config in {own.data.model_dump_json(): own for own in configs}.values():
+        files = own_inventory(project, config.data, KINDS[config.problem.kind]).files()
+        digest.update(b"".join(files.values()))
+    return digest.hexdigest()
 
 
 def alert_state(project: Project) -> str:

@@ -100,7 +100,8 @@ def run_step(project: Project, name: str) -> StepReport:
             require_finished(project, read_ledger(project))
             with _marked(project, name):
                 ran = run_stage(project.root, name, lambda: do_work(project, name))
-            hand_on(project)
+            with turn(project):  # which may have been lost during a long step
+                hand_on(project)
     except Exception:
         report(name, "failed", time.monotonic() - started)
         raise

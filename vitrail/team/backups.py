@@ -35,6 +35,7 @@ _STATE = (
     "weights.json",
     "external.json",
     "erased.json",
+    "synced",
     "mlflow",
 )
 

@@ -9,7 +9,8 @@ from vitrail.backends.dvc_objects import stores
 from vitrail.evidence.archive import Archive
 from vitrail.files import Json
 from vitrail.project.layout import Project
-from vitrail.project.shelf import shelf_in
+from vitrail.project.outputs import own_objects
+from vitrail.project.shelf import shelf_in, writable
 from vitrail.release.ledger import Ledger, append, read_ledger
 from vitrail.team.cache import needed
 
@@ -31,7 +32,8 @@ def collect(project: Project, newest: int, confirm: bool) -> Json:
         return {"event": "collected", "versions": versions} if versions else None
 
     with holding(project.root), stores(project.root) as own:
-        before = read_ledger(project)
+        shelves = [writable(shelf_in(r, project), project) for r in filter(None, [own.remote])]
+        before, current = read_ledger(project), needed(own)
         if confirm:
             append(project, entry)  # first, so that none of them can be promoted meanwhile
         ledger = read_ledger(project)
@@ -46,9 +48,8 @@ def collect(project: Project, newest: int, confirm: bool) -> Json:
             for p in (project.state / name).glob("[!.]*")
             if p not in kept
         ]
-        spare += map(own.cached_path, own.cache.oids() - set(needed(own)))
+        spare += [own.cached_path(o) for o in own_objects(own.cache, project) if o not in current]
         freed = _size(spare)
-        shelves = [shelf_in(remote, project) for remote in filter(None, [own.remote])]
         remote_files = [
             (shelf, name)
             for shelf in shelves

@@ -16,9 +16,10 @@ from vitrail.files import Json, holds, sha256_json, write_bytes
 from vitrail.models.bundle import Bundle
 from vitrail.project import database
 from vitrail.project.chain import ACCESSES, LEDGER
-from vitrail.project.layout import Project
+from vitrail.project.layout import OWNER, Project
+from vitrail.project.outputs import own_objects
 from vitrail.project.servers import VARIABLE
-from vitrail.project.shelf import published, shelf_in
+from vitrail.project.shelf import published, shelf_in, writable
 from vitrail.release import withdrawn
 from vitrail.release.ledger import Ledger, read_ledger
 from vitrail.team.cache import push_outputs, restore_outputs, side_by_side
@@ -69,8 +70,8 @@ def push(project: Project) -> int:
     ledger, lock = read_ledger(project), _own_lock(project)
     withdrawn.require_finished(project, ledger)
     with stores(project.root) as own:
-        remote = _remote(own)
-        count = push_outputs(own, remote) + push_shelf(project, ledger, shelf_in(remote, project))
+        shelf = writable(shelf_in(remote := _remote(own), project), project)
+        count = push_outputs(own, remote) + push_shelf(project, ledger, shelf)
     if holds(_marker(project), sha256_json(pushed := _pushed_lock(project)).encode()) or not pushed:
         with database.transaction(project) as connection:
             database.write_setting(connection, _PUSHED, json.dumps(lock))
@@ -145,10 +146,10 @@ def _forget_withdrawn(project: Project, own: Stores) -> None:
     ledger = read_ledger(project)
     if not ledger.erased - withdrawn.erased_here(project):
         return
-    for oid in own.cache.oids():
+    for oid in own_objects(own.cache, project):
         own.cache.remove(oid)
     for path in project.artifact("").glob("[!.]*"):
-        if project.manages(path) or path.name == "last-error.txt":
+        if project.manages(path) or (path / OWNER).exists() or path.name == "last-error.txt":
             shutil.rmtree(path) if path.is_dir() else path.unlink()
     for path in set(project.archive.glob("*")) - Archive(project).needed(ledger):
         path.unlink()
