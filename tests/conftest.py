@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from helpers import BIN, SHARED, configure, free_port, lacking, make_project, vitrail
 from hypothesis import settings
+from servers import certify
 
 from vitrail.data.phantom import write_cohort
 
@@ -63,7 +64,8 @@ def postgres():
             subprocess.run([control, "-s", "-D", "data", *args], cwd=folder, user=user, check=True)
 
         pg_ctl("initdb", "-o", "-U vitrail -A trust -E UTF8 --no-sync")
-        pg_ctl("start", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k {folder} -F")
+        certify(Path(folder, "data/server.crt"), Path(folder, "data/server.key"), user)
+        pg_ctl("start", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k {folder} -F -l")
         yield f"postgresql://vitrail:secret@127.0.0.1:{port}/postgres"
         pg_ctl("stop", "-m", "immediate")
 

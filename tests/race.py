@@ -30,7 +30,9 @@ def add_rival(project):
         with (folder / "bundle.json").open("a") as file:
             file.write(" " * version)
         identity, name = identity_of(folder), first["mlflow"]["name"]
-        entry = client.create_model_version(name, scratch, tags={"bundle": identity})
+        entry = client.create_model_version(
+            name, scratch, first["mlflow"]["run"], tags={"bundle": identity}
+        )
         place = first["mlflow"] | {"version": str(entry.version)}
         publish(project, folder, identity, {"mlflow": place, "synthetic": True})
     judged = {k: v for k, v in ledger.judgements[1].items() if k not in ("previous", "time")}

@@ -28,6 +28,12 @@ def program(name):
     return shutil.which(name, path=os.pathsep.join([*places, "/usr/sbin"])) or lacking(name)
 
 
+def certify(cert, key, user=None):
+    made = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    command = [program("openssl"), *made.split(), "-out", cert, "-keyout", key]
+    subprocess.run(command, check=True, capture_output=True, user=user)
+
+
 class Server:
     def __init__(self, folder, *options, **environment):
         self.folder, self.verify = folder, True

@@ -74,6 +74,27 @@ def test_a_project_moves_to_postgres_whole_and_never_by_accident(apart, postgres
     assert URL in vitrail(apart, "status").json["error"]
 
 
+def test_tls_to_postgres_needs_a_certificate_that_checks_out(
+    tmp_path, cohort, postgres, monkeypatch
+):
+    monkeypatch.setenv(URL, f"{postgres}?sslmode=require")
+    folder = make_project(tmp_path / "p", cohort)
+    with database.transaction(Project.at(folder)) as connection:
+        assert connection.scalar(
+            sql.text("SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()")
+        )
+        cert = f"{connection.scalar(sql.text('SHOW data_directory'))}/server.crt"
+    for options, cause in (
+        ("", "certificate verify failed"),
+        ("&sslrootcert=/no/file", "sslrootcert"),
+    ):
+        monkeypatch.setenv(URL, f"{postgres}?sslmode=verify-full{options}")
+        result = vitrail(folder, "status")
+        assert (result.code, cause in result.json["error"]) == (2, True), result.text
+    monkeypatch.setenv(URL, f"{postgres}?sslmode=verify-full&sslrootcert={cert}")
+    assert vitrail(folder, "status").code == 0
+
+
 def test_projects_share_a_server_and_no_ledger(tmp_path, cohort, postgres, monkeypatch):
     monkeypatch.setenv(URL, postgres)
     first, second = (make_project(tmp_path / name, cohort) for name in "ab")

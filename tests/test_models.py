@@ -11,6 +11,10 @@ from helpers import configure, mlflow_client, new_project, vitrail
 from safetensors.torch import load_file, save_file
 
 from vitrail.models.backbone import fetch_weights
+from vitrail.problem.config import load_config
+from vitrail.project.layout import Project
+from vitrail.serving.intake import Upload
+from vitrail.serving.service import Service
 
 VIT = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
 
@@ -72,6 +76,13 @@ def test_a_case_of_many_frames_is_learnt_and_predicted_as_evaluated(tmp_path, wr
     predicted = pd.read_csv(tmp_path / "out.csv").p_1.to_numpy()
     evaluated = pd.read_parquet(project / "artifacts/evaluate/cases.parquet").p_1.to_numpy()
     assert np.abs(evaluated[:, None] - predicted).min(axis=1).max() < 1e-5
+    opened = Project.at(project)
+    assert vitrail(project, "gate").json["verdict"] != "fail"
+    assert vitrail(project, "approve", 1, "--by", "tester", "--reason", "a test").code == 0
+    with Service(opened, load_config(opened.params)) as service:
+        files = [(export / name).read_bytes() for name, study, _ in rows if study == "s0"]
+        served = service.submit(Upload(files, {})).result()
+    assert served["scores"]["1"] == pytest.approx(predicted[0], abs=1e-5)
     if "bag" in data:
         assert "Give it a manifest" in vitrail(project, "predict", export, *args).json["error"]
         table = pd.read_csv(export / "m.csv")

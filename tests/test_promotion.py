@@ -53,7 +53,7 @@ def test_a_required_approval_waits_with_status_zero(released):
     assert vitrail(released, "approve", 2, "--by", " ", "--reason", "x").code == 2
     assert vitrail(released, "approve", 2, *SIGNED).json == {
         "champion": 2,
-        "waiver": False,
+        "waiver": True,  # dropping the approval loosened the gates
         "mirrored": True,
     }
     assert ledger(released).promotions[-1]["by"] == "tester"

@@ -18,6 +18,7 @@ from helpers import (
     vitrail,
     write_manifest,
 )
+from servers import Server
 
 from vitrail.backends import dvc
 from vitrail.kinds import KINDS
@@ -58,6 +59,12 @@ def test_every_kind_goes_through_the_roadmap(project, prefect_home, tmp_path, ki
     assert evaluated[columns[0]].std() > 1e-4
     assert predicted[columns].to_numpy() == pytest.approx(evaluated[columns].to_numpy(), abs=1e-6)
     assert vitrail(project, "monitor", "--input", tmp_path / "test.csv").json["alerts"] == []
+    with Server(project) as server:
+        served = server.answer(project / "export" / evaluated.image[0])["scores"]
+    assert [served[name[2:]] for name in columns] == pytest.approx(
+        list(evaluated.loc[0, columns]), abs=1e-6
+    )
+    assert vitrail(project, "verify").json["problems"] == []
 
 
 def test_mlflow_has_the_run_and_a_model_that_gives_the_same_scores(first_run, tmp_path):

@@ -4,7 +4,6 @@ import os
 import shutil
 import socket
 import sqlite3
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -14,7 +13,7 @@ import PIL.Image
 import pytest
 import requests
 from helpers import cases_of, configure, eventually, query, read_manifest, vitrail
-from servers import AUTHORISED, TOKEN, Server, program
+from servers import AUTHORISED, TOKEN, Server, certify, program
 
 from vitrail.project.layout import Project
 from vitrail.release.ledger import read_ledger
@@ -218,9 +217,7 @@ def test_a_server_killed_under_load_has_logged_every_answer(
 
 def test_it_answers_over_tls_only_with_a_sound_champion_and_a_working_log(challenged, image):
     cert, key = challenged.parent / "cert.pem", challenged.parent / "key.pem"
-    made = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    command = [program("openssl"), *made.split(), "-out", cert, "-keyout", key]
-    subprocess.run(command, check=True, capture_output=True)
+    certify(cert, key)
     assert vitrail(challenged, "approve", 2, *BY).code == 0
     with Server(challenged, "--tls-cert", cert, "--tls-key", key) as server:
         server.verify = cert

@@ -6,8 +6,10 @@ import re
 import secrets
 import shutil
 import subprocess
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import boto3
@@ -26,6 +28,7 @@ from vitrail.project.database import run_lock
 from vitrail.project.layout import Project
 from vitrail.release.ledger import read_ledger
 from vitrail.steps import runner
+from vitrail.tasks.operations import resource_of
 from vitrail.team.turns import give_way, turn
 
 CONFIG = (
@@ -269,6 +272,30 @@ def test_new_data_sets_off_a_pipeline_whose_refusal_is_no_crash(team, scheduled,
     assert "SYNTHETIC" not in json.dumps(
         [ask(team, "logs/filter"), ask(team, "artifacts/filter"), team.hook.received]
     )
+
+
+def test_a_killed_run_is_a_crash_and_bad_data_is_not(team, scheduled, tmp_path):
+    folder = clone(team.project, tmp_path / "deployer")
+    rule = {"type": "expect_table_row_count_to_be_between", "kwargs": {"min_value": 10**6}}
+    YAML(typ="safe").dump({"expectations": [rule]}, folder / "expectations/many.yaml")
+    killed = {"flow": "roadmap", "triggers": "drift_alert"}
+    write_pipelines(folder, pipelines={"killed": killed, "bad": {"flow": "roadmap"}})
+    deploy(team, folder)
+    resource = {"prefect.resource.id": resource_of(Project.at(folder))}
+    shutil.rmtree(folder)
+    event = {"event": "vitrail.drift_alert", "resource": resource, "id": str(uuid.uuid4())}
+    with turn(Project.at(team.project), pulling=False):  # so that the run waits to be killed
+        event["occurred"] = datetime.now(UTC).isoformat()
+        requests.post(f"{team.prefect}/api/events", json=[event], timeout=60).raise_for_status()
+        waiting = {"state": {"type": {"any_": ["RUNNING"]}}, "name": {"any_": ["killed"]}}
+        (run,) = eventually(lambda: ask(team, "flow_runs/filter", flow_runs=waiting))
+        psutil.Process(int(run["infrastructure_pid"].rpartition(":")[2])).kill()
+    deployments = {own["name"]: own["id"] for own in ask(team, "deployments/filter")}
+    ask(team, f"deployments/{deployments['synthetic-chest bad']}/create_flow_run")
+    states = [ended(team, f"synthetic-chest {name}")["state_name"] for name in ("killed", "bad")]
+    assert states == ["Crashed", "Blocked"]
+    told = {("killed", "crash"), ("bad", "refusal")}
+    eventually(lambda: told <= {(own["pipeline"], own["event"]) for own in team.hook.received}, 30)
 
 
 @pytest.fixture

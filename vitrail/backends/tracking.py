@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 import time
 import warnings
 from collections.abc import Iterator, Mapping
@@ -116,13 +117,19 @@ class Tracker:
     ) -> Json:
         """Log the bundle as a pyfunc model and register it. Returns where it can be found."""
         columns: Any = [ColSpec("binary", "image"), *([ColSpec("string", bag)] if bag else [])]
-        with self._as_default(), mlflow.start_run(run_id), warnings.catch_warnings():
+        with (
+            self._as_default(),
+            mlflow.start_run(run_id),
+            warnings.catch_warnings(),
+            TemporaryDirectory() as scratch,
+        ):
             # It asks for an example input, which would be a patient's image.
             warnings.simplefilter("ignore", UserWarning)
             logged = mlflow.pyfunc.log_model(
                 name="model",
                 python_model=str(Path(__file__).with_name("pyfunc.py")),
-                artifacts={"bundle": str(bundle)},
+                # MLflow keeps the folder's name, and `bundle_of` looks for this one.
+                artifacts={"bundle": str(shutil.copytree(bundle, Path(scratch, "bundle")))},
                 # The code travels with the model, so no index is ever asked for it by name.
                 code_paths=[str(Path(vitrail.__file__).parent)],
                 pip_requirements=[f"{p}=={version(p).split('+')[0]}" for p in _NEEDED_TO_PREDICT],

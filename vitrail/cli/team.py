@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import time
 from argparse import Namespace
 from contextlib import suppress
@@ -52,6 +53,8 @@ def up(args: Namespace) -> Reply:
     pools = args.pool or sorted(
         {p.work_pool for p in load_pipelines(project.pipelines).pipelines.values()}
     )
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # or a closed terminal would orphan them
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     with (
         suppress(KeyboardInterrupt),
         services(project, pools, (args.prefect_port, args.mlflow_port)) as (addresses, running),

@@ -1,5 +1,6 @@
 """The project database: ledger, access log, evidence, sides of the split, and snapshots of runs."""
 
+import ssl
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -77,6 +78,11 @@ def _reaching(server: Server) -> Iterator[None]:
         yield
     except sql.exc.IntegrityError:
         raise
+    except ssl.SSLError as error:
+        raise InputError(
+            f"{server} cannot be reached over TLS: {error.strerror}. Name its authority with "
+            f"`?sslrootcert=FILE` in {VARIABLE}."
+        ) from None
     except ConnectionError as error:
         raise Unavailable(f"{server} cannot be used: {error.strerror}.") from None
     except sql.exc.DBAPIError as error:

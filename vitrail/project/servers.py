@@ -107,8 +107,10 @@ class Postgres:
                 f"{VARIABLE}: expected no options but sslmode (disable, require or verify-full) "
                 "and sslrootcert, found others. Remove them."
             )
+        if (authority := str(query.get("sslrootcert", ""))) and not Path(authority).is_file():
+            raise InputError(f"{VARIABLE}: expected a file at sslrootcert, found no {authority}.")
         if mode == "verify-full":
-            return ssl.create_default_context(cafile=str(query.get("sslrootcert", "")) or None)
+            return ssl.create_default_context(cafile=authority or None)
         return mode == "require"
 
     def holds(self, connection: sql.Connection) -> bool:

@@ -67,8 +67,8 @@ def _device() -> str:
     if device.type != "cuda" and Path("/dev/nvidia0").exists():
         raise VitrailError(
             f"This machine has an NVIDIA GPU, and torch {torch.__version__} cannot use it. "
-            "Install a "
-            "CUDA build of torch that the driver supports, and check CUDA_VISIBLE_DEVICES."
+            "Install a CUDA build of torch that the driver supports, and check "
+            "CUDA_VISIBLE_DEVICES."
         )
     (torch.ones(8, 8, device=device) @ torch.ones(8, 8, device=device)).sum().item()
     name = (
@@ -174,17 +174,19 @@ def _ray(project: Project) -> str:
 
 def _remote(project: Project) -> str:
     from vitrail.backends.dvc_objects import stores
-    from vitrail.project.shelf import shelf_in
+    from vitrail.project.shelf import shelf_in, writable
 
     if not (project.root / ".dvc/config").exists():
         return "none is named"
     with stores(project.root) as own:
         if own.remote is None:
             return "none is named"
-        shelf, name = shelf_in(own.remote, project), f"probe-{uuid.uuid4().hex}"
-        shelf.write(name, b"probe")
-        shelf.read(name)
+        shelf = writable(shelf_in(own.remote, project), project)
+        shelf.write(name := f"probe-{uuid.uuid4().hex}", b"probe")
+        found = shelf.read(name)
         shelf.remove(name)
+    if found != b"probe":
+        raise VitrailError(f"{shelf.title} did not give back what it was sent. Check its server.")
     return f"{shelf.title} can be written, read and cleared"
 
 
