@@ -24,7 +24,7 @@ class Watched:
     retrained: Outcome | None
 
 
-@flow(persist_result=False)
+@flow(flow_run_name="retrain", persist_result=False)
 def retrain(project: str = ".") -> Outcome | None:
     """The roadmap on the grown data. If nothing has grown or changed, nothing is trained."""
     with in_turn(project):
@@ -32,7 +32,7 @@ def retrain(project: str = ".") -> Outcome | None:
         return roadmap(project)
 
 
-@flow(persist_result=False)
+@flow(flow_run_name="monitor", persist_result=False)
 def monitor(
     project: str = ".",
     on_drift: Action = "nothing",

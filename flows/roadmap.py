@@ -10,7 +10,7 @@ from vitrail.steps.release import Outcome
 from vitrail.tasks.guard import in_turn
 
 
-@flow(persist_result=False)
+@flow(flow_run_name="roadmap", persist_result=False)
 def roadmap(
     project: str = ".", until: Literal["define", "prepare", "train", "release"] = "release"
 ) -> Outcome | None:

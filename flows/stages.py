@@ -6,13 +6,13 @@ from vitrail import tasks
 from vitrail.steps.release import Outcome
 
 
-@flow(persist_result=False)
+@flow(flow_run_name="define", persist_result=False)
 def define(project: str = ".") -> None:
     """What is the model for, and what would be good enough?"""
     tasks.define(project)
 
 
-@flow(persist_result=False)
+@flow(flow_run_name="prepare", persist_result=False)
 def prepare(project: str = ".") -> None:
     """Can this data be trusted?"""
     tasks.scan(project)
@@ -22,14 +22,14 @@ def prepare(project: str = ".") -> None:
     tasks.audit(project)
 
 
-@flow(persist_result=False)
+@flow(flow_run_name="train", persist_result=False)
 def train(project: str = ".") -> None:
     """Which model?"""
     tasks.train(project)
     tasks.evaluate(project)
 
 
-@flow(persist_result=False)
+@flow(flow_run_name="release", persist_result=False)
 def release(project: str = ".") -> Outcome:
     """May it be used?"""
     tasks.gate(project)

@@ -53,6 +53,8 @@ def up(args: Namespace) -> Reply:
     pools = args.pool or sorted(
         {p.work_pool for p in load_pipelines(project.pipelines).pipelines.values()}
     )
+    # A shell's `&` ignores this one. The services would inherit that, and they stop by it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # or a closed terminal would orphan them
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     with (
