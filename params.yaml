@@ -2,7 +2,7 @@
 # Point `data` at your own manifest and images, and restate the problem and the gates.
 problem:
   name: synthetic-chest
-  kind: classification # or multilabel
+  kind: classification # or multilabel, segmentation, detection, registration, reconstruction
   intended_use: Demonstration on synthetic chest phantoms. Not for use on patients.
 
 data:

@@ -54,7 +54,7 @@ def make_features(project, xrays, folder):
     }
     Path(folder).mkdir(exist_ok=True)
     for name, images in pools.items():
-        results, places = predictor.examine(predictor.frames([own]) for own in images)
+        results, places = predictor.examine(predictor.prepare([own]) for own in images)
         seen = [image_traits([measure(own, letters=False)], own) for own in images]
         # The X-rays borrow lesions' attributes, so that only their pixels give them away.
         traits = all_traits(seen, places, groups[: len(images)], store.attributes)

@@ -20,8 +20,8 @@ from PIL.Image import Resampling, Transpose
 
 from vitrail.data.copies import find_copies
 from vitrail.data.decode import decode
-from vitrail.data.image import DecodeRecipe
 from vitrail.data.thumbnail import thumbnail
+from vitrail.imaging.image import DecodeRecipe
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 # Patients under two ids. Their pairs are real, and are counted apart from the false ones.

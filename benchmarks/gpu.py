@@ -29,8 +29,8 @@ from torch.nn.functional import cross_entropy
 from torch.utils.flop_counter import FlopCounterMode
 
 from vitrail.data.store import Store
-from vitrail.models.backbone import fetch_weights
-from vitrail.models.device import best_device
+from vitrail.networks.backbone import fetch_weights
+from vitrail.networks.device import best_device
 from vitrail.stats.binary import weighted_auroc
 from vitrail.training.job import Job
 from vitrail.training.launch import launch

@@ -23,10 +23,10 @@ from PIL import ImageDraw, ImageFont
 from vitrail.audit.oddities import oddities
 from vitrail.audit.probe import doubtful_labels, features
 from vitrail.data.decode import decode
-from vitrail.data.image import DecodeRecipe, Image
 from vitrail.data.lettering import LIKELY
 from vitrail.data.measures import measure
 from vitrail.data.thumbnail import thumbnail
+from vitrail.imaging.image import DecodeRecipe, Image
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 PLANTED = 100  # of each fault in each set

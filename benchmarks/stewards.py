@@ -31,7 +31,7 @@ from pathlib import Path
 import numpy as np
 from vitrail.audit.oddities import oddities
 from vitrail.data.digests import Cache, digest_sources
-from vitrail.data.image import DecodeRecipe
+from vitrail.imaging.image import DecodeRecipe
 from vitrail.data.listing import list_files
 from vitrail.data.readings import take_readings
 started, root = time.perf_counter(), Path(sys.argv[1])

@@ -7,8 +7,8 @@ from scipy.sparse.csgraph import connected_components
 
 from vitrail.data.copies import find_copies
 from vitrail.data.decode import decode
-from vitrail.data.image import DecodeRecipe, Image
 from vitrail.data.thumbnail import thumbnail
+from vitrail.imaging.image import DecodeRecipe, Image
 
 
 def levels(values):

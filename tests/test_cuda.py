@@ -9,12 +9,12 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from vitrail.data.image import DecodeRecipe, Image
 from vitrail.data.store import Contents, Readings, Store, StoreWriter, describe
 from vitrail.data.thumbnail import thumbnail
+from vitrail.imaging.image import DecodeRecipe, Image
 from vitrail.kinds.classification import Classification
 from vitrail.models.network import Network
-from vitrail.models.predictor import Predictor
+from vitrail.models.predictor import load_predictor
 from vitrail.training import cases, graph
 from vitrail.training.job import Job
 from vitrail.training.launch import launch
@@ -73,7 +73,7 @@ def test_a_gpu_learns_and_predicts(train, data, tmp_path, options):
     assert record["replays"] > 140
     assert record["validation"]["everyone"] > 0.9
     held = rows[rows.side == "validation"]
-    results = Predictor(tmp_path / "run/bundle").score([i] for i in store.images(held.source))
+    results = load_predictor(tmp_path / "run/bundle").score([i] for i in store.images(held.source))
     assert (results.prediction == held.target.to_numpy()).mean() > 0.85
 
 

@@ -14,7 +14,7 @@ import pytest
 import tifffile
 
 from vitrail.data.decode import Unreadable, decode, is_image, limits, read_source, source_files
-from vitrail.data.image import DecodeRecipe
+from vitrail.imaging.image import DecodeRecipe
 
 RAMP = np.arange(6, dtype=np.uint8).reshape(2, 3) * 50
 NOISE = np.random.default_rng(0).integers(0, 256, (32, 48, 3), dtype=np.uint8)

@@ -23,8 +23,8 @@ from vitrail.data.decode import (
     read,
     read_header,
 )
-from vitrail.data.image import DecodeRecipe
 from vitrail.errors import InputError
+from vitrail.imaging.image import DecodeRecipe
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:pydicom")
 

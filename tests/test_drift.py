@@ -5,7 +5,7 @@ from scipy import stats
 
 from vitrail.kinds.classification import Classification
 from vitrail.kinds.multilabel import Multilabel
-from vitrail.monitoring import drift, performance
+from vitrail.monitoring import drift
 from vitrail.monitoring.features import Sample
 from vitrail.stats.shifts import Sides, compare_numbers, look_share
 
@@ -122,4 +122,4 @@ def test_the_estimate_is_near_the_truth_while_scores_are_calibrated(kind):
     scores = random.dirichlet([0.5] * 3, 4000)
     truth = scores.cumsum(axis=1) > random.random((4000, 1))
     actual = roc_auc_score(np.eye(3)[truth.argmax(axis=1)], scores)
-    assert performance.estimated(kind, kind.table_of(scores)) == pytest.approx(actual, abs=0.01)
+    assert kind.estimated(kind.table_of(scores)) == pytest.approx(actual, abs=0.01)

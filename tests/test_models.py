@@ -10,7 +10,7 @@ import pytest
 from helpers import configure, mlflow_client, new_project, vitrail
 from safetensors.torch import load_file, save_file
 
-from vitrail.models.backbone import fetch_weights
+from vitrail.networks.backbone import fetch_weights
 from vitrail.problem.config import load_config
 from vitrail.project.layout import Project
 from vitrail.serving.intake import Upload

@@ -15,7 +15,7 @@ from helpers import BIN, eventually, free_port, vitrail
 
 from vitrail.data.decode import decode
 from vitrail.data.decode.capping import capped
-from vitrail.data.image import Image
+from vitrail.imaging.image import Image
 from vitrail.models.onnx_resize import resizing
 from vitrail.models.preprocessing import Preprocessing
 
@@ -43,11 +43,11 @@ def test_an_exported_model_gives_the_same_scores_or_is_not_written(released, bat
     assert about["kind"]["state"]["classes"] == ["clear", "opacity"]
     assert str(BIN.parent).encode() not in (released / "m.onnx").read_bytes()
 
-    from vitrail.models.predictor import Predictor
+    from vitrail.models.predictor import load_predictor
 
-    exact = Predictor(released / ".vitrail/bundles" / about["bundle"], full_precision=True)
+    exact = load_predictor(released / ".vitrail/bundles" / about["bundle"], full_precision=True)
     images = [decode(file.read_bytes(), None) for file in sorted(batches.glob("*/images/*"))[::20]]
-    results, places = exact.examine(exact.frames([image]) for image in images)
+    results, places = exact.examine(exact.prepare([image]) for image in images)
     scores, distances = zip(
         *(session.run(None, {"pixels": own.pixels}) for own in images), strict=True
     )

@@ -9,10 +9,10 @@ from sklearn.metrics import roc_auc_score
 from vitrail.audit.oddities import oddities
 from vitrail.audit.probe import doubtful_labels, features, held_out_scores
 from vitrail.data.decode import decode
-from vitrail.data.image import DecodeRecipe, Image
 from vitrail.data.lettering import LIKELY, lettering
 from vitrail.data.measures import MEASURES, measure
 from vitrail.data.thumbnail import thumbnail
+from vitrail.imaging.image import DecodeRecipe, Image
 
 FLAGS = ["blank", "blurred", "outlying"]
 

@@ -11,7 +11,7 @@ from helpers import cases_of, configure, new_project, read_manifest, vitrail
 
 from vitrail.data.phantom import write_cohort
 from vitrail.models import explain, network
-from vitrail.models.predictor import Predictor
+from vitrail.models.predictor import load_predictor
 from vitrail.models.stress import STRESSES, stressed
 from vitrail.project.layout import Project
 from vitrail.release.ledger import read_ledger
@@ -79,7 +79,7 @@ def test_a_model_that_reads_the_grain_fails_under_stress(tmp_path):
 
 def test_integrated_gradients_find_the_spot_and_add_up(spotter, monkeypatch):
     monkeypatch.setattr(explain, "_PATH_STEPS", 64)
-    explainer = explain.Explainer(Predictor(spotter[0] / "artifacts/train/bundle"))
+    explainer = explain.Explainer(load_predictor(spotter[0] / "artifacts/train/bundle"))
     frames = picture(np.random.default_rng(1), 1, False)[None, None]
     found = explainer.explain([frames])
     heat = found.maps[explain.GRADIENTS]
@@ -91,7 +91,7 @@ def test_integrated_gradients_find_the_spot_and_add_up(spotter, monkeypatch):
 
 
 def test_a_long_bag_is_explained_in_parts_as_it_would_be_whole(spotter, monkeypatch):
-    predictor = Predictor(spotter[0] / "artifacts/train/bundle")
+    predictor = load_predictor(spotter[0] / "artifacts/train/bundle")
     predictor.network.pool = network._AttentionPool(192)
     random, explainer = np.random.default_rng(1), explain.Explainer(predictor)
     bag = [picture(random, n == 3, False)[None, None] for n in range(5)]

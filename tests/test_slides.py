@@ -11,7 +11,7 @@ import tifffile
 
 from vitrail.cli.inspect import inspect
 from vitrail.data.decode import Unreadable, decode, is_image, read_source, segments
-from vitrail.data.image import DecodeRecipe
+from vitrail.imaging.image import DecodeRecipe
 
 PINK, BLUE, GREEN = (200, 90, 160), (70, 60, 170), (20, 200, 20)
 APERIO = "Aperio Image Library v12\n512x384|AppMag = 40|MPP = 0.25|Filename = Doe"

@@ -19,9 +19,9 @@ from safetensors.torch import load_file, save_file
 
 from vitrail.errors import InputError
 from vitrail.kinds.classification import Classification
-from vitrail.models import backbone
 from vitrail.models.network import Network
-from vitrail.models.predictor import Predictor
+from vitrail.models.predictor import load_predictor
+from vitrail.networks import backbone
 from vitrail.project.layout import Project
 from vitrail.steps.prepare import cases_with_sides, open_store
 from vitrail.training import cases, journal, loop, pace
@@ -228,7 +228,7 @@ def test_a_method_changes_only_its_own_weights(train, tmp_path, monkeypatch, met
 )
 def test_other_backbones_train_and_predict(train, prepared, tmp_path, model):
     record, _ = train("run", model=model, steps=2, image_size=64)
-    predictor, store = Predictor(tmp_path / "run/bundle"), prepared[0]
+    predictor, store = load_predictor(tmp_path / "run/bundle"), prepared[0]
     rows = train.rows[train.rows.side == "validation"]
     results = predictor.score([image] for image in store.images(rows.source))
     scored = predictor.bundle.kind.scored(results, rows.target.reset_index(drop=True))

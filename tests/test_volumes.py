@@ -9,7 +9,7 @@ import pytest
 from test_dicom import CT, dicom, item, report
 
 from vitrail.data.decode import Unreadable, decode, read
-from vitrail.data.image import DecodeRecipe
+from vitrail.imaging.image import DecodeRecipe
 
 VOLUME = np.random.default_rng(0).integers(0, 2000, (5, 6, 8), dtype=np.uint16)
 AXIAL, CORONAL, SAGITTAL = [1, 0, 0, 0, 1, 0], [1, 0, 0, 0, 0, -1], [0, 1, 0, 0, 0, -1]

@@ -94,10 +94,22 @@ def group_name(group: dict[str, str]) -> str:
     return ", ".join(f"{column} {value}" for column, value in group.items()) or "everyone"
 
 
+_METRICS = {
+    "brier": "Brier score",
+    "hd95": "HD95 in mm",
+    "hd95_pixels": "HD95 in pixels",
+    "map50": "mAP at IoU 0.5",
+    "map": "mAP",
+    "psnr": "PSNR in dB",
+    "psnr_gain": "PSNR gain in dB",
+    "folding": "folded share",
+}
+
+
 def metric_name(metric: str) -> str:
-    if metric.startswith("au") or metric.endswith("pv"):
+    if metric in ("auroc", "auprc", "ppv", "npv", "froc", "ssim", "nmse"):
         return metric.upper()
-    return "Brier score" if metric == "brier" else metric.replace("_", " ")
+    return _METRICS.get(metric, metric.replace("_", " ").replace("dice", "Dice"))
 
 
 def interval(value: float | None, low: float | None, high: float | None) -> str:

@@ -14,12 +14,10 @@ from vitrail.files import Json
 from vitrail.kinds.base import Kind
 from vitrail.stats.bootstrap import MIN_CLASS_PATIENTS, TAIL
 from vitrail.stats.estimates import UNKNOWN
-from vitrail.stats.scored import LOWER_IS_BETTER
 from vitrail.text import column_key, counted, fold, metric_name, some
 
 POWER = 0.8
 _CORRELATION = 0.7  # of two models' figures on the same patients
-_NOT_FORETOLD = {"ppv", "npv", *LOWER_IS_BETTER}
 _NORMAL = NormalDist()
 _ENLARGE = "Add patients, raise split.test before the first training, or plan for a waiver."
 
@@ -54,7 +52,7 @@ def find_open_gates(support: Json, kind: Kind, policy: Json) -> Iterator[Finding
 
     def foretold(gate: str) -> list[tuple[str, float]]:
         """The precision of other metrics depends on the model's thresholds or calibration."""
-        return [pair for pair in policy[gate].items() if pair[0] not in _NOT_FORETOLD]
+        return [pair for pair in policy[gate].items() if pair[0] in kind.foretold]
 
     def variance(metric: str, *parts: Json) -> float:
         needed = MIN_CLASS_PATIENTS if len(parts) > 1 else 1
@@ -62,6 +60,15 @@ def find_open_gates(support: Json, kind: Kind, policy: Json) -> Iterator[Finding
         usable = np.min([table.min(axis=1) for table in tables], axis=0) >= needed
         return sum(kind.expected_variance(metric, level(metric), t[usable]) for t in tables)
 
+    if not kind.foretold and (tested := everyone["patients"] // len(kind.roles)) < least:
+        message = (
+            f"The gates need {least} test "
+            f"{'patients' if len(kind.roles) == 1 else 'couples of patients'}, and "
+            f"there are {tested}, so none can pass."
+        )
+        yield finding(
+            "representation", "warn", ["gate", "patients"], everyone["cases"], message, _ENLARGE
+        )
     for metric, floor in foretold("floor"):
         model = f"a model whose {metric_name(metric)} is {level(metric):.3g}"
         spread, margin = variance(metric, everyone), level(metric) - floor

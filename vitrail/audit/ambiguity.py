@@ -43,7 +43,7 @@ def find_doubtful_ids(data: Audited) -> Iterator[Finding]:
 def find_swallowed_labels(data: Audited) -> Iterator[Finding]:
     """`COVID-19, ARDS` is not `COVID-19`, so under `"*": other` it becomes a negative."""
     renamed = {fold(old): new for old, new in data.config.label_map.items()}
-    if (rest := renamed.pop("*", None)) is None:
+    if (rest := renamed.pop("*", None)) is None or not data.config.label:
         return
     labels = data.inventory.rows.label[data.used.index]
     classes = data.classes.rename(columns=fold)

@@ -11,6 +11,7 @@ from vitrail.audit import (
     leaks,
     privacy,
     representation,
+    targets,
 )
 from vitrail.audit.findings import SEVERITIES, Audited, Finding
 
@@ -29,6 +30,8 @@ TABLE_CHECKS: tuple[Check, ...] = (
     representation.find_thin_groups,
     representation.find_thin_intersections,
     representation.find_departures_from_reference,
+    targets.find_misaligned_labels,
+    targets.find_doubtful_targets,
     completeness.find_missing,
     completeness.find_unusable_values,
     duplicates.find_repeated_rows,
@@ -50,6 +53,9 @@ def run_audit(data: Audited) -> tuple[list[Finding], list[str]]:
     else:
         skipped = list(IMAGE_CHECKS)
     if data.used.empty:
-        checks, skipped = [completeness.find_missing], ["every check of rows in use"]
+        checks, skipped = (
+            [targets.find_misaligned_labels, completeness.find_missing],
+            ["every check of rows in use"],
+        )
     findings = [finding for check in checks for finding in check(data)]
     return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)), skipped

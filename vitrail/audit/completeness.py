@@ -18,6 +18,7 @@ def left_out(data: Audited) -> pd.DataFrame:
     """The quarantine list: each row that the export has and no model will use, with why."""
     cases = data.cases[data.cases.excluded != ""].sort_index()
     details = cases.source.map(data.contents.readings.arrays.problem).astype(str).fillna("")
+    details = details.mask(details == "", cases.details)
     table = pd.DataFrame({"file": cases.image, "reason": cases.excluded, "details": details})
     return table.rename_axis("row").reset_index()
 

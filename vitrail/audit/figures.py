@@ -11,9 +11,9 @@ from vitrail.audit.completeness import exclusions
 from vitrail.audit.findings import Audited, Finding
 from vitrail.audit.representation import against_reference, group_flags, intersections
 from vitrail.data.groups import blank
-from vitrail.data.image import Image
 from vitrail.data.store import group_column
 from vitrail.files import Json
+from vitrail.imaging.image import Image
 
 PICTURES_A_FINDING, _MOST_PICTURES, _PICTURE_SIDE = 12, 400, 160
 _MOST_VALUES = 16

@@ -141,7 +141,7 @@ def _leak(data: Audited, evidence: _Evidence) -> Iterator[Finding]:
 
 def _label_is_in_path(data: Audited) -> bool:
     names = PathTemplate(data.config.image or "{folder}").names
-    return column_key(data.config.label) in map(column_key, names)
+    return column_key(data.config.label or "") in map(column_key, names)
 
 
 def _shortcut(

@@ -91,6 +91,8 @@ def _visible_groups(data: Audited, features: Any) -> Iterator[Finding]:
 
 def _doubtful_labels(data: Audited, features: Any) -> Iterator[Finding]:
     truth = data.classes.to_numpy()
+    if not data.config.label:  # thumbnails say nothing of where a structure lies
+        return
     exclusive = bool((truth.sum(axis=1) == 1).all())
     doubts = probe.doubtful_labels(features, truth, data.patients, exclusive).drop_duplicates("row")
     if not len(doubts):

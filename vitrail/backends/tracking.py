@@ -25,10 +25,12 @@ from vitrail.backends.mlflow_alias import ALIAS
 from vitrail.backends.mlflow_files import artifact_uri, database_path
 from vitrail.errors import Unavailable, VitrailError
 from vitrail.files import Json
+from vitrail.models.bundle import Bundle
 
 _NEEDED_TO_PREDICT = (
     *("mlflow", "numpy", "pandas", "pillow", "pydicom", "safetensors", "timm", "torch", "tqdm"),
     *("imagecodecs", "nibabel", "opencv-python-headless", "tifffile", "monai", "einops"),
+    *("scipy", "torchvision", "h5py", "highdicom", "pycocotools"),
 )
 
 
@@ -112,11 +114,11 @@ class Tracker:
         )
 
     @_reaching()
-    def register(
-        self, run_id: str, name: str, bundle: Path, identity: str, bag: str | None
-    ) -> Json:
+    def register(self, run_id: str, name: str, bundle: Path, identity: str) -> Json:
         """Log the bundle as a pyfunc model and register it. Returns where it can be found."""
-        columns: Any = [ColSpec("binary", "image"), *([ColSpec("string", bag)] if bag else [])]
+        model = Bundle.load(bundle, identity)
+        columns: Any = [ColSpec("binary", role) for role in model.kind.roles]
+        columns += [ColSpec("string", model.bag_column)] if model.bag_column else []
         with (
             self._as_default(),
             mlflow.start_run(run_id),

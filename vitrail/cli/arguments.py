@@ -78,7 +78,10 @@ def make_parser() -> argparse.ArgumentParser:
     check("audit", "look for leaks, copies, shortcuts, thin groups and bad images")
     decision("accept", "accept a finding or an alert", "data").add_argument("id", metavar="ID")
     sub = command("compare", "compare", "compare ways of training, on the validation patients")
-    sub.add_argument("study", nargs="?", default="starts", choices=["starts", "methods", "groups"])
+    sub.add_argument("study", nargs="?", choices=["starts", "methods", "groups", "models"])
+    sub.add_argument(
+        "--model", action="append", default=[], help="for `models`; by default the baselines"
+    )
     sub.add_argument("--cnn", default="resnet18.a1_in1k", metavar="MODEL", help="for `starts`")
     sub.add_argument("--minutes", type=float, help="for each arm; by default the train budget")
     review("evaluate", "show the candidate's test metrics by subgroup")
@@ -96,7 +99,11 @@ def make_parser() -> argparse.ArgumentParser:
     decision("rollback", "restore the previous champion")
     sub = command("predict", "use", "score a file, a folder or a manifest")
     sub.add_argument("input", type=Path, metavar="INPUT")
-    sub.add_argument("--out", required=True, type=Path, metavar="PATH", help="the CSV to write")
+    sub.add_argument(
+        "--out", required=True, type=Path, metavar="PATH", help="the table or folder to write"
+    )
+    sub.add_argument("--fixed", type=Path, metavar="FILE", help="the image to register each onto")
+    sub.add_argument("--nifti", action="store_true", help="write NIfTI, whatever the input")
     sub.add_argument("--model", default="@champion", help="@champion (default), @candidate or N")
     sub.add_argument("--explain", action="store_true", help="also draw heat maps, beside the CSV")
     sub = command("serve", "use", "answer requests and studies with the champion")

@@ -15,7 +15,7 @@ def compare(args: Namespace) -> Reply:
         raise InputError(f"--minutes: expected a number above 0, found {args.minutes}.")
     project = Project.at(".")
     update(project, "audit")
-    result = comparing.compare(project, args.study, args.cnn, args.minutes)
+    result = comparing.compare(project, args.study, args.cnn, args.model, args.minutes)
     first = result["arms"][0]
     table = [["", metric_name(first["name"]), "worst group"]]
     for arm in result["arms"]:

@@ -8,9 +8,9 @@ import numpy as np
 
 from vitrail.cli.reply import Reply
 from vitrail.data.decode import NeedsTiles, Reading, Unreadable, decode, read, read_source
-from vitrail.data.image import DecodeRecipe
 from vitrail.errors import InputError
 from vitrail.files import Json, require_folder, write_bytes
+from vitrail.imaging.image import DecodeRecipe
 
 _SAMPLE = DecodeRecipe(max_side=0, tiles=16)
 

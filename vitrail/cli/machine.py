@@ -24,15 +24,16 @@ def doctor(args: Namespace) -> Reply:
 
 
 def weights(args: Namespace) -> Reply:
-    from vitrail.models.backbone import fetch_weights
+    from vitrail.networks.backbone import fetch_weights
 
     project = Project(Path.cwd())
     if args.out:
         project.require_free(args.out, ".safetensors", "--out")
-    if (
-        path := fetch_weights(name := args.model or load_table_config(project.params).train.model)
-    ) is None:
-        raise InputError(f"{name} has no pretrained weights, so there is nothing to fetch.")
+    name = args.model or load_table_config(project.params).pretrained_part
+    if not name or (path := fetch_weights(name)) is None:
+        raise InputError(
+            f"{name or 'train.model'} has no pretrained weights, so there is nothing to fetch."
+        )
     lines = [f"The weights of {name} are at {path}."]
     if args.out:
         write_bytes(args.out, path.read_bytes())

@@ -69,7 +69,7 @@ def _findings(data: Json) -> list[str]:
         for own in data["slices"]
         if own["confirmed"]
     ]
-    lines += filter(None, [data.get("reading")])
+    lines += filter(None, [data.get("reading"), *data["remarks"]])
     if data.get("unlabelled"):
         lines.append(f"Left out: {counted(data['unlabelled'], 'row')} without a label.")
     return lines

@@ -11,10 +11,13 @@ from vitrail.text import counted
 def predict(args: Namespace) -> Reply:
     from vitrail.steps import use
 
-    result = use.predict(Project.at("."), args.input, args.out, args.model, args.explain)
+    result = use.predict(
+        Project.at("."), args.input, args.out, args.model, args.explain, args.fixed, args.nifti
+    )
     written = counted(result["predictions"], "prediction")
     lines = [f"Wrote {written} of version {result['model']} to {result['out']}."]
-    lines += [f"Heat maps are in {result['explanations']}."] * args.explain
+    lines += [f"Pictures are in {result['explanations']}."] * args.explain
+    lines += result["remarks"]
     lines += [f"No prediction for {file}" for file in result["unreadable"]]
     return Reply(result, lines, InputError.exit_code if result["unreadable"] else 0)
 

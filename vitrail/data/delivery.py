@@ -1,6 +1,7 @@
 """Data from outside the project: one file, a folder, or a manifest."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -20,7 +21,7 @@ from vitrail.data.manifest import (
 )
 from vitrail.errors import InputError
 from vitrail.problem.config import Data
-from vitrail.text import counted, some
+from vitrail.text import counted, quoted, some
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,19 @@ def open_manifest(path: Path, data: Data, project_root: Path) -> Manifest:
         if any(present(manifest := locate_images(table, data.image, root))):
             return _announced(manifest, path)
     raise no_images(manifest, data, roots)
+
+
+def open_pairs(path: Path, roles: Sequence[str]) -> Manifest:
+    """A table with a column of paths for each role."""
+    if not is_manifest(path):
+        raise InputError(
+            f"{path}: expected a table with the columns {quoted(roles)}. Give one, or add --fixed "
+            "FILE."
+        )
+    table = tables.read_table(path, roles)
+    manifest = Manifest(table, pd.Series("", table.index, str), path.parent)
+    manifest.require(dict.fromkeys(roles, "a pair"))
+    return locate_images(table, roles[0], path.parent)
 
 
 def open_delivery(path: Path, data: Data, project_root: Path) -> Manifest:

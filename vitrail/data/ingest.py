@@ -7,16 +7,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from vitrail.data.annotations import read_annotations
 from vitrail.data.groups import group_cells
 from vitrail.data.identifiers import DIRECT, identifying
-from vitrail.data.image import DecodeRecipe
 from vitrail.data.inventory import Inventory
 from vitrail.data.names import is_patient, is_unit
 from vitrail.data.readings import method_of, take_readings
 from vitrail.data.split import linked
-from vitrail.data.store import Contents, Readings, StoreWriter, data_version, group_column, reusable
+from vitrail.data.store import (
+    Contents,
+    Readings,
+    StoreWriter,
+    data_version,
+    group_column,
+    known_cases,
+    reusable,
+)
 from vitrail.errors import InputError
 from vitrail.files import sha256_json
+from vitrail.imaging.image import UNDERSAMPLED, DecodeRecipe
+from vitrail.imaging.products import SYNTHESISED
 from vitrail.kinds.base import Kind
 from vitrail.problem.config import Data
 from vitrail.text import column_key, loose_id
@@ -36,15 +46,21 @@ def ingest(
     folder: Path,
     mapper: Callable[..., Iterator[Any]] | None = None,
 ) -> None:
-    targets = inventory.rows.target
-    fitted = kind.fit(targets[targets != ""], data.target_rules)
-    recipe, writer = decode_recipe(data), StoreWriter(folder)
+    recipe, writer, rows = decode_recipe(data), StoreWriter(folder), inventory.rows
+    if data.annotation and not any(rows.annotation):
+        raise InputError(
+            f"params.yaml: data.label: expected a file at {root / rows.label.max()}, found none "
+            "there or for any other row. Give a path like data.image, such as `masks/{name}.png`."
+        )
 
     def read() -> Readings:
         known = reusable(folder, method_of(recipe))
-        return take_readings(paths_of(inventory, root), recipe, known, writer, mapper)
+        return take_readings(paths_of(inventory, root, kind), recipe, known, writer, mapper)
 
-    writer.finish(gather(inventory, data, fitted, pseudonyms, read), recipe)
+    def fit(targets: pd.Series) -> Kind:
+        return kind.fit(targets[targets != ""], data.target_rules)
+
+    writer.finish(gather(inventory, data, kind, root, folder, pseudonyms, read, fit), recipe)
 
 
 def decode_recipe(data: Data) -> DecodeRecipe:
@@ -55,37 +71,60 @@ def decode_recipe(data: Data) -> DecodeRecipe:
     return DecodeRecipe(data.max_side)
 
 
-def paths_of(inventory: Inventory, root: Path) -> dict[str, Path]:
-    rows = inventory.rows[inventory.rows.source != ""]
-    return {s: root / i for s, i in zip(rows.source.tolist(), rows.image.tolist(), strict=True)}
+def paths_of(inventory: Inventory, root: Path, kind: type[Kind] | None = None) -> dict[str, Path]:
+    """By digest, the images and, given a `kind` whose labels are images, those too."""
+    rows = inventory.rows
+    files = [
+        (rows.source, rows.image),
+        *[(rows.annotation, rows.label)] * bool(kind and kind.annotation == "image"),
+    ]
+    return {
+        s: root / i
+        for own, paths in files
+        for s, i in zip(own.tolist(), paths.tolist(), strict=True)
+        if s
+    }
 
 
 def gather(
     inventory: Inventory,
     data: Data,
-    kind: Kind,
+    kind: type[Kind],
+    root: Path,
+    store: Path,
     pseudonyms: Pseudonyms,
     read: Callable[[], Readings],
+    fit: Callable[[pd.Series], Kind],
 ) -> Contents:
     """`read` is called only once the table is known to be usable, since it takes long."""
     rows, (groups, bands) = inventory.rows, group_cells(inventory.cells, data)
+    fitted = None if kind.annotation else fit(rows.target)
     _check_groups(inventory, groups, data)
     readings = read()
     arrays = readings.arrays.reindex(rows.source).set_axis(rows.index)
+    known = known_cases(store) if kind.annotation else None
+    labels = read_annotations(rows, root, readings.arrays, kind, data.target_rules, known)
+    problems = _problems(arrays) if inventory.has_images else labels.problem
+    if fitted is None:
+        _require_a_target(rows, labels)
+        fitted = fit(labels.target[problems == ""])
+    marked = arrays.header.fillna("").str.contains(f'"{SYNTHESISED}"', regex=False)
     cases = pd.DataFrame(
         {
             "pixels": arrays.pixels.fillna(""),
             "source": rows.source,
-            "target": rows.target,
+            "target": labels.target,
             "supplied_side": rows.supplied_side,
             "bag": _bag_names(rows),
-            "problem": _problems(arrays) if inventory.has_images else "",
+            "problem": problems.mask(problems == "", labels.problem),
             **groups.rename(columns=group_column),
             "case": pseudonyms("case", inventory.case_ids()),
             "patient": pseudonyms("patient", rows.patient),
             "namesakes": pseudonyms(
                 "namesakes", rows.patient.map({id_: loose_id(id_) for id_ in rows.patient.unique()})
             ),
+            "synthesised": rows.synthesised.mask(marked, "yes"),
+            **labels[["details", "reference", "annotation"]],
         },
         dtype=str,
     )
@@ -94,7 +133,16 @@ def gather(
     cases["copies"] = linked(alike, readings.pairs["first"], readings.pairs["second"])
     # Ordered by content, so that neither the manifest's order nor the key affects a result.
     cases = cases.sort_values(list(cases.columns), ignore_index=True)
-    return Contents(cases, kind, data.attributes, bands, readings, data_version(cases))
+    return Contents(cases, fitted, data.attributes, bands, readings, data_version(cases))
+
+
+def _require_a_target(rows: pd.DataFrame, labels: pd.DataFrame) -> None:
+    if len(faulty := labels[labels.problem != ""]) and not any(labels.target):
+        row = faulty.index[0]
+        raise InputError(
+            f"{rows.label[row]}: {faulty.problem[row]} ({faulty.details[row]}), and no other label "
+            "file can be used. Check data.label."
+        )
 
 
 def _bag_names(rows: pd.DataFrame) -> pd.Series:
@@ -113,6 +161,9 @@ def _problems(arrays: pd.DataFrame) -> pd.Series:
     reasons = {
         NOT_FOUND: arrays.problem.isna(),
         UNREADABLE: arrays.pixels == "",
+        "undersampled, with no whole image": arrays.header.fillna("").str.contains(
+            f'"{UNDERSAMPLED}"', regex=False
+        ),
         "a single image among volumes": (axes == 3) & volumes,
         "several frames among single images": (axes == 4) & ~volumes,
     }

@@ -9,13 +9,13 @@ import pandas as pd
 from vitrail.data.consent import allowed, consent_rule
 from vitrail.data.digests import Cache, digest_sources
 from vitrail.data.groups import group_cells
-from vitrail.data.manifest import Manifest, is_header, named_columns
+from vitrail.data.manifest import Manifest, is_header, label_paths, named_columns
 from vitrail.data.tables import find_column
 from vitrail.errors import InputError
 from vitrail.files import Json, json_bytes, read_record
 from vitrail.kinds.base import Kind
 from vitrail.problem.config import Data
-from vitrail.text import fold, quoted, some
+from vitrail.text import NO, YES, fold, quoted, some
 
 FORMAT = 1
 NO_CONSENT, EXCLUDED, WITHDRAWN = "no consent for this use", "data.exclude", "withdrawn"
@@ -28,7 +28,9 @@ _SIDES |= dict.fromkeys(("validation", "valid", "val"), "validation")
 class Inventory:
     """Both tables hold patient data, and have the manifest's index."""
 
-    rows: pd.DataFrame  # case, patient, bag, label, target, image, source, supplied_side
+    rows: (
+        pd.DataFrame
+    )  # case, patient, bag, label, target, image, source, annotation, synthesised, supplied_side
     cells: pd.DataFrame  # the manifest's own columns
     dropped: dict[str, Json]  # by reason: `rows`, `columns`, and `groups` with their counts
     unmatched: list[str]  # values in the config that no row has
@@ -110,6 +112,9 @@ def take_inventory(
     cells = manifest.table.set_axis(names.tolist(), axis=1)
     case = _own_ids(manifest.images, cells) if case is None else case
     label, bag = manifest.column(data.label), manifest.column(data.bag)
+    files = label_paths(manifest, data.annotation)
+    label = files if label is None else label
+    digests = digest_sources(manifest.root, [*manifest.images, *files], cache)
     if patient is None:
         patient = case if bag is None else bag.mask(bag == "", case)
     rows = pd.DataFrame(
@@ -120,7 +125,9 @@ def take_inventory(
             "label": label,
             "target": kind.read_targets(label, data.target_rules),
             "image": manifest.images,
-            "source": digest_sources(manifest.root, manifest.images.tolist(), cache),
+            "source": digests[: len(files)],
+            "annotation": digests[len(files) :],
+            "synthesised": _synthesised(source, manifest.column(data.synthesised)),
             "supplied_side": _supplied_sides(source, manifest.column(data.split)),
         },
         dtype=str,
@@ -132,7 +139,12 @@ def take_inventory(
     _check_bags(source, rows, data)
     rows.attrs, cells.attrs = {}, {}  # they hold the manifest's path, which may move
     unmatched = _unmatched(consenting, data)
-    return Inventory(rows, cells, dropped, unmatched, list(whole.unlisted), list(rule))
+    unlisted = (
+        sorted(set(whole.unlisted) - set(label_paths(whole, data.annotation)))
+        if whole.unlisted
+        else []
+    )
+    return Inventory(rows, cells, dropped, unmatched, unlisted, list(rule))
 
 
 def _numbered(ids: pd.Series, mark: str = "\n") -> pd.Series:
@@ -185,14 +197,28 @@ def _supplied_sides(source: str, cells: pd.Series | None) -> pd.Series | str:
     return sides
 
 
+def _synthesised(source: str, cells: pd.Series | None) -> pd.Series | str:
+    if cells is None:
+        return ""
+    marks = dict.fromkeys(YES, "yes") | dict.fromkeys(("", *NO), "")
+    if (flags := cells.map(fold).map(marks)).isna().any():
+        row = flags.isna().idxmax()
+        raise InputError(
+            f"{source}: row {row}, column `{cells.name}`: expected yes, no or a blank, found "
+            f"`{cells[row]}`. Correct it."
+        )
+    return flags
+
+
 def _unmatched(manifest: Manifest, data: Data) -> list[str]:
     def present(column: str, separator: str) -> set[str]:
         cells = manifest.table[find_column(manifest.table, column)].unique()
         return {fold(piece) for cell in cells for piece in (cell, *cell.split(separator))}
 
     named = [(f"data.exclude.{column}", column, values) for column, values in data.exclude.items()]
-    named.append(("data.label_map", data.label, [key for key in data.label_map if key != "*"]))
-    named.append(("data.negative", data.label, [data.negative] if data.negative else []))
+    if data.label:
+        named.append(("data.label_map", data.label, [key for key in data.label_map if key != "*"]))
+        named.append(("data.negative", data.label, [data.negative] if data.negative else []))
     return [
         f"{key}: {value}"
         for key, column, values in named

@@ -61,6 +61,16 @@ class Manifest:
         return replace(self, table=self.table.assign(**added))
 
 
+def label_paths(manifest: Manifest, template: str | None) -> pd.Series:
+    """Each row's label file. A plain name that is no column is one file for all rows."""
+    paths: list[str] | str = ""
+    if template and any(manifest.images):
+        own = PathTemplate(template, "data.label")
+        is_file = own.plain and manifest.column(template) is None
+        paths = template if is_file else own.locate(manifest.table, manifest.root)[0]
+    return pd.Series(paths, manifest.table.index, str)
+
+
 def is_header(column: str) -> bool:
     return fold(column).startswith(DICOM)
 
@@ -73,6 +83,7 @@ def named_columns(data: Data) -> dict[str, str]:
         "case": [data.case],
         "bag": [data.bag],
         "split": [data.split],
+        "synthesised": [data.synthesised],
         "attributes": data.attributes,
         "acquisition": data.acquisition,
         "inputs": data.inputs,

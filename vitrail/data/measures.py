@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from vitrail.data.image import FULL_CT_WINDOW, Image
 from vitrail.data.lettering import lettering
+from vitrail.imaging.image import FULL_CT_WINDOW, Image
 
 MEASURES = ("brightness", "contrast", "sharpness", "lettering")
 _WAYS = ((2, 0), (0, 2))  # second derivatives across and down

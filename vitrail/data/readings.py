@@ -15,19 +15,20 @@ from numpy.typing import NDArray
 from vitrail.data.copies import find_copies
 from vitrail.data.decode import Unreadable, decode, read_source
 from vitrail.data.digests import source_digest
-from vitrail.data.image import DecodeRecipe
 from vitrail.data.measures import MEASURES, measure
 from vitrail.data.parallel import map_files
-from vitrail.data.store import THUMBNAIL, Readings, StoreWriter, describe
+from vitrail.data.store import THUMBNAIL, Readings, StoreWriter, content_of, describe
 from vitrail.data.thumbnail import thumbnail
 from vitrail.errors import VitrailError
 from vitrail.files import Json, sha256_json
+from vitrail.imaging.image import DecodeRecipe
 
-_ANALYSIS = 1  # raise it with any change to the measures, the thumbnail or the search for copies
+_ANALYSIS = 2  # raise it with any change to the measures, the thumbnail or the search for copies
 _UNREAD: Json = dict.fromkeys(["source", "problem", "pixels", "shard", "modality"], "") | {
-    **dict.fromkeys(["shape", "native_shape", "spacing_mm"]),
+    **dict.fromkeys(["shape", "native_shape", "spacing_mm", "affine"]),
     **dict.fromkeys(MEASURES, np.nan),
     "offset": 0,
+    "coils": 0,
     "synthetic": False,
     "header": "{}",
     "method": "",
@@ -88,7 +89,7 @@ def _read(recipe: DecodeRecipe, keep: bool, item: tuple[str, Path]) -> tuple[Jso
         image = decode(contents, recipe)
     except Unreadable as error:
         return {"problem": str(error)}, b"", b""
-    pixels = image.pixels.tobytes() if keep else b""
+    pixels = content_of(image) if keep else b""
     return describe(image) | measure(image), pixels, thumbnail(image).tobytes()
 
 

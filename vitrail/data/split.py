@@ -14,6 +14,7 @@ from vitrail.problem.config import Split
 
 FORMAT = 1
 SIDES = ("train", "validation", "test")  # in a conflict the earlier wins, which keeps test clean
+HELD_OUT = "synthesised, for a patient who is held out"
 BRIDGE = "copy of an image on another side"
 
 # Keyed by a patient's pseudonym, by that of ids like theirs, or by an image's pixel digest.
@@ -27,10 +28,11 @@ def split_cases(cases: pd.DataFrame, kind: Kind, config: Split, recorded: Record
     equal. A supplied split is taken as it is, leaks included, for the audit to judge.
     """
     supplied = bool((cases.supplied_side != "").any())
+    made = cases.get("synthesised", cases.case.str[:0]) != ""
     reasons = {
         "no label": cases.target == "",
         "no patient": cases.patient == "",
-        "no side in the supplied split": supplied & (cases.supplied_side == ""),
+        "no side in the supplied split": supplied & (cases.supplied_side == "") & ~made,
     }
     excluded = pd.Series(np.select(list(reasons.values()), list(reasons), ""), dtype=str)
     excluded = excluded.mask(cases.problem != "", cases.problem)
@@ -38,7 +40,7 @@ def split_cases(cases: pd.DataFrame, kind: Kind, config: Split, recorded: Record
     named = cases[cases.patient != ""]
     units = pd.factorize(linked(named.namesakes, named.namesakes, named.copies))[0]
     cases = cases.assign(unit=pd.Series(units, index=named.index))
-    usable = cases[excluded == ""].astype({"unit": int})
+    usable, extra = (cases[(excluded == "") & own].astype({"unit": int}) for own in (~made, made))
     shares = [1 - config.validation - config.test, config.validation, config.test]
     if not supplied and len(usable):
         sides = _assign(usable, kind, shares, config.seed, _known_sides(cases, recorded))
@@ -50,6 +52,14 @@ def split_cases(cases: pd.DataFrame, kind: Kind, config: Split, recorded: Record
             known = _known_sides(cases, kept)
             sides[training.index] = _assign(training, kind, [*shares[:2], 0], config.seed, known)
     excluded[sides.index[sides == ""]] = BRIDGE
+    if len(extra):
+        held = extra.unit.isin(usable.unit[sides.isin(SIDES[1:])]) | extra.supplied_side.isin(
+            SIDES[1:]
+        )
+        held |= _known_sides(cases, recorded).unit[extra.index] > 0
+        excluded[extra.index[held]] = HELD_OUT
+        usable = pd.concat([usable, extra[~held]])
+        sides = sides.reindex(usable.index, fill_value="train")
     earlier = pd.Series("", index=sides.index, dtype=str)
     for key in ("pixels", "patient"):
         before = _look_up(usable[key], recorded)

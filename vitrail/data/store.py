@@ -9,9 +9,10 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from vitrail.data.image import DecodeRecipe, Image
 from vitrail.files import Json, read_record, sha256_file, sha256_json, write_bytes, write_record
+from vitrail.imaging.grid import Grid
+from vitrail.imaging.image import DecodeRecipe, Image
 from vitrail.kinds import restore_kind
 from vitrail.kinds.base import Kind
 
@@ -28,7 +30,7 @@ FORMAT = 1
 SHARD_BYTES = 128 << 20
 THUMBNAIL = np.dtype([("grey", "u1", (64, 64)), ("colour", "u1", (16, 16, 3))])
 _ALIGNMENT = 8
-_DETAILS = [field.name for field in fields(Image) if field.name != "pixels"]
+_DETAILS = [field.name for field in fields(Image) if field.name not in ("pixels", "kspace")]
 
 
 def group_column(name: str) -> str:
@@ -39,8 +41,28 @@ def group_column(name: str) -> str:
 def describe(image: Image) -> Json:
     """An image's columns in `arrays.parquet`."""
     details = {name: getattr(image, name) for name in _DETAILS}
-    layout = {"shape": image.pixels.shape, "dtype": image.pixels.dtype.str}
+    layout: Json = {"shape": image.pixels.shape, "dtype": image.pixels.dtype.str}
+    layout |= {"coils": 0 if image.kspace is None else image.kspace.shape[1]}
     return details | layout | {"header": json.dumps(image.header), "pixels": image.digest()}
+
+
+def content_of(image: Image) -> bytes:
+    """As it lies in a shard: the pixels, then any k-space."""
+    return image.pixels.tobytes() + (b"" if image.kspace is None else image.kspace.tobytes())
+
+
+def _sizes(row: Mapping[str, Any]) -> tuple[int, int]:
+    """In bytes, of those two parts."""
+    measured = 8 * int(row["coils"]) * math.prod(row["native_shape"])
+    return math.prod(row["shape"]) * np.dtype(row["dtype"]).itemsize, measured
+
+
+def grid_of(row: Mapping[str, Any]) -> Grid:
+    """That of the source file, from its row in `arrays.parquet`."""
+    shape, native, spacing, affine = (
+        _plain(row[k]) for k in ("shape", "native_shape", "spacing_mm", "affine")
+    )
+    return Grid(tuple(shape[:-1]), spacing, affine).resized(native)
 
 
 @dataclass(frozen=True)
@@ -60,7 +82,8 @@ class Readings:
 class Contents:
     """A data set as the checks see it. It may be a store's, or a delivery's in memory."""
 
-    # case, patient, namesakes, target, source, pixels, copies, problem, supplied_side, bag, groups
+    # case, patient, namesakes, target, source, pixels, copies, problem, supplied_side, bag,
+    # synthesised, groups, and the columns of `annotations`
     cases: pd.DataFrame
     kind: Kind
     attributes: list[str]
@@ -75,7 +98,7 @@ class Contents:
 
 def data_version(cases: pd.DataFrame) -> str:
     """A hash over each patient's cases, so that no order and no key affects it."""
-    content = cases.drop(columns=["case", "patient", "namesakes", "copies"])
+    content = cases.drop(columns=["case", "patient", "namesakes", "copies", "annotation"])
     rows = zip(*(content[name].tolist() for name in content), strict=True)
     by_patient: dict[str, list[Any]] = {}
     for patient, row in zip(cases.patient.tolist(), rows, strict=True):
@@ -110,12 +133,23 @@ class Store:
     def thumbnails(self, sources: Iterable[str]) -> NDArray[Any]:
         return _thumbnails(self.folder, self.arrays.loc[list(sources)])
 
+    def images_of(self, cases: pd.DataFrame) -> list[list[Image]]:
+        """Those of each case's `sources`."""
+        mapped = self.images(cases.sources.explode())
+        return [list(islice(mapped, len(sources))) for sources in cases.sources]
+
     def images(self, sources: Iterable[str]) -> Iterator[Image]:
         for row in self.arrays.loc[list(sources)].to_dict("records"):
             if (shard := row["shard"]) not in self._shards:
                 self._shards[shard] = np.memmap(_shard_path(self.folder, shard), mode="r")
             pixels: Any = np.ndarray(row["shape"], row["dtype"], self._shards[shard], row["offset"])
             details = {name: _plain(row[name]) for name in _DETAILS}
+            if row["coils"]:
+                slices, *plane = row["native_shape"]
+                place = self._shards[shard], row["offset"] + _sizes(row)[0]
+                details["kspace"] = np.ndarray(
+                    (slices, int(row["coils"]), *plane), np.complex64, *place
+                )
             yield Image(pixels, **details | {"header": json.loads(row["header"])})
 
 
@@ -155,6 +189,13 @@ def reusable(folder: Path, method: str) -> Readings | None:
         return None
 
 
+def known_cases(folder: Path) -> pd.DataFrame | None:
+    try:
+        return pd.read_parquet(folder / "cases.parquet")
+    except (OSError, ValueError):
+        return None
+
+
 class StoreWriter:
     """Adds images to a store, and then replaces its indexes."""
 
@@ -180,7 +221,7 @@ class StoreWriter:
             content = _shard_path(self.folder, shard).read_bytes()
             for row in filter(None, map(rows.get, before.index[before.shard == shard])):
                 start = row["offset"]
-                end = start + math.prod(row["shape"]) * np.dtype(row["dtype"]).itemsize
+                end = start + sum(_sizes(row))
                 self.add(content[start:end], content[start - THUMBNAIL.itemsize : start], row)
 
     def flush(self) -> None:

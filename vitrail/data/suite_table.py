@@ -4,11 +4,13 @@ import json
 
 import pandas as pd
 
+from vitrail.data.annotations import MISALIGNED, UNREADABLE
 from vitrail.data.groups import blank, numbers
 from vitrail.data.inventory import Inventory
 from vitrail.data.manifest import DICOM, is_header
 from vitrail.data.measures import MEASURES
 from vitrail.data.tables import find_column
+from vitrail.kinds.base import Kind
 from vitrail.problem.config import Data
 from vitrail.text import fold, usual_spellings
 
@@ -16,6 +18,28 @@ _SIZES = ("slices", "rows", "columns")
 IMAGE_COLUMNS = [
     f"image_{name}" for name in ("readable", *_SIZES, "channels", "spacing", "modality", *MEASURES)
 ]
+
+
+TARGET_COLUMNS = [
+    f"target_{name}" for name in ("present", "readable", "aligned", "objects", "share", "faults")
+]
+
+
+def target_table(cases: pd.DataFrame, kind: Kind) -> pd.DataFrame:
+    """What was found in label files, for the kinds that have them."""
+    if not kind.annotation:
+        return cases[[]]
+    has_file = (cases.annotation != "") | (cases.reference != "")
+    found = {"present": (cases.target != "").astype(int)}
+    if has_file.any():
+        faults = {"readable": UNREADABLE, "aligned": MISALIGNED}
+        found |= {
+            name: (cases.problem != own).astype("boolean").where(has_file)
+            for name, own in faults.items()
+        }
+    return (
+        kind.measures(cases.target).dropna(axis=1, how="all").assign(**found).add_prefix("target_")
+    )
 
 
 def needs_images(column: str) -> bool:
@@ -51,7 +75,10 @@ def suite_table(inventory: Inventory, arrays: pd.DataFrame, data: Data) -> pd.Da
     text = {**(header_fields(arrays) if inventory.has_images else {}), **cells}
     table = {suite_name(name, cells, data): typed(name, column) for name, column in text.items()}
     table |= {role: rows[role].mask(rows[role] == "") for role in ("case", "patient")}
-    table["label"] = table[suite_name(str(find_column(cells, data.label)), cells, data)]
+    if data.label:
+        table["label"] = table[suite_name(str(find_column(cells, data.label)), cells, data)]
+    elif data.annotation and inventory.has_images:
+        table["label"] = rows.label.where(rows.label != "")
     if inventory.has_images:
         table |= _measured(arrays, data.tiles is not None)
         if is_header(data.patient):  # a damaged file is counted as that, and not twice

@@ -33,7 +33,9 @@ class Incomplete(InputError):
         self.faults = faults
 
 
-def find_column(table: pd.DataFrame, name: str) -> str | None:
+def find_column(table: pd.DataFrame, name: str | None) -> str | None:
+    if name is None:
+        return None
     matches = [str(column) for column in table.columns if column_key(column) == column_key(name)]
     if matches.count(name) == 1:
         return name

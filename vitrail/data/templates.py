@@ -24,9 +24,12 @@ _WILDCARDS = {"**/": "(?:[^/]*/)*", "*": "[^/]*"}
 class PathTemplate:
     """A placeholder that is no column matches any name on disk, and becomes a column."""
 
-    def __init__(self, template: str) -> None:
+    def __init__(self, template: str, key: str = "data.image") -> None:
         # With no placeholder or wildcard, the text can only be meant as a column of paths.
-        plain = not _PLACEHOLDER.search(template) and "*" not in template
+        self.key, self.plain = (
+            key,
+            (plain := not _PLACEHOLDER.search(template) and "*" not in template),
+        )
         template = f"{{{template}}}" if plain else template
         pieces = _PLACEHOLDER.split(template.replace("\\", "/").removeprefix("./").rstrip("/"))
         self.literals: list[str] = pieces[::3]
@@ -58,7 +61,7 @@ class PathTemplate:
                 known[place] = [EXTENSION.sub("", c) for c in cells] if self.stems[place] else cells
         if not known:
             name = self.names[0] if self.names else "*"
-            raise Incomplete({name: no_such_column(table, name, "data.image")})
+            raise Incomplete({name: no_such_column(table, name, self.key)})
         rows = [dict(zip(known, cells, strict=True)) for cells in zip(*known.values(), strict=True)]
         # With its cell blank, `images/{file}` would name the whole folder.
         paths = [self._fill(row) if all(row.values()) else "" for row in rows]
@@ -69,7 +72,7 @@ class PathTemplate:
                 matches = on_disk.get(tuple(map(_composed, row.values())), {})
                 if len(matches) > 1:
                     raise InputError(
-                        f"{table.attrs['source']}: row {number}: expected data.image to match one "
+                        f"{table.attrs['source']}: row {number}: expected {self.key} to match one "
                         f"file, found {some(list(matches))}. Make the template more exact."
                     )
                 for paths[at], values in matches.items():

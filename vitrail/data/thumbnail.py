@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from vitrail.data.image import Image
 from vitrail.data.store import THUMBNAIL
+from vitrail.imaging.image import Image
 
 
 def thumbnail(image: Image) -> NDArray[Any]:

@@ -21,7 +21,9 @@ def store_without(folder: Path, traces: Traces) -> None:
     contents = store.contents()
     arrays, thumbnails, pairs = vars(contents.readings).values()
     kept, cases = ~traces.rows(arrays), contents.cases[~traces.rows(contents.cases)]
-    rows = arrays.loc[kept, ["shard", "offset", "shape", "dtype"]].to_dict("index")
+    rows = arrays.loc[kept, ["shard", "offset", "shape", "dtype", "coils", "native_shape"]].to_dict(
+        "index"
+    )
     writer.carry_over(arrays[arrays.shard != ""], rows)
     writer.flush()
     moved = {name: [row[name] for row in rows.values()] for name in ("shard", "offset")}

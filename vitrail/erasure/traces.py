@@ -59,7 +59,7 @@ class Traces:
         self.sides = {self.patient, *self.sides - shared}
 
     def _add(self, cases: pd.DataFrame, own: pd.DataFrame, store: bytes) -> None:
-        self.sources |= set(own.source) - {""}
+        self.sources |= {*own.source, *own.reference} - {""}
         self.keyed_sources |= {self.key.pseudonym("source", source) for source in self.sources}
         self.pixels |= set(own.pixels)
         self.cases |= set(own.case)
@@ -69,9 +69,13 @@ class Traces:
         self.namesakes |= set(cases.patient[alike]) - {self.patient, ""}
 
     def rows(self, table: pd.DataFrame) -> pd.Series:
-        """Which are theirs, by `patient` or by `source`."""
+        """Which are theirs, by `patient`, `partner` or `source`."""
         named = table.reset_index() if table.index.name == "source" else table
-        found = named.filter(["patient", "source"]).isin({self.patient, *self.sources}).any(axis=1)
+        found = (
+            named.filter(["patient", "partner", "source"])
+            .isin({self.patient, *self.sources})
+            .any(axis=1)
+        )
         return found.set_axis(table.index)
 
     def files_in(self, output: Output) -> set[str]:

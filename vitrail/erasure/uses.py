@@ -1,5 +1,6 @@
 """Which data versions, models and predictions used a person."""
 
+import json
 from datetime import UTC, datetime
 
 import pandas as pd
@@ -8,6 +9,7 @@ from vitrail.erasure.places import Places
 from vitrail.erasure.traces import Traces
 from vitrail.evidence.difference import cases_of
 from vitrail.files import Json
+from vitrail.kinds import restore_kind
 
 
 def uses_of(places: Places, traces: Traces) -> Json:
@@ -22,10 +24,13 @@ def uses_of(places: Places, traces: Traces) -> Json:
         if key not in by_data:
             cases = cases_of(archive, listing)
             own = cases[traces.rows(cases)].sort_values("source")
+            kind = restore_kind(
+                json.loads(archive.path(listing["ingest/store.json"]).read_bytes())["kind"]
+            )
             rows = [
                 {
                     "source": row.source,
-                    "label": row.target,
+                    "label": kind.in_words(row.target),
                     "side": row.side,
                     "left_out": row.excluded,
                     "groups": groups,

@@ -32,8 +32,9 @@ def settings_of(config: Config) -> Json:
     data, train = settings["data"], settings["train"]
     for block, key in ((data, "manifest"), (data, "root"), (train, "weights"), (train, "torchrun")):
         block[key] = block[key] and f"digest {sha256_json(block[key])[:12]}"
-    if data["image"] and Path(data["image"]).is_absolute():
-        data["image"] = f"digest {sha256_json(data['image'])[:12]}"
+    for key in ("image", "annotation"):
+        if data[key] and Path(data[key]).is_absolute():
+            data[key] = f"digest {sha256_json(data[key])[:12]}"
     data["exclude"] = {
         column: f"{len(values)} listed" for column, values in data["exclude"].items()
     }
@@ -127,18 +128,19 @@ def _git(folder: Path, paths: list[str], new: bool) -> Json | None:
     }
 
 
-def training_of(config: Config, weights: str | None, record: Json) -> Json:
+def training_of(config: Config, weights: str | None, part: str | None, record: Json) -> Json:
+    """`part` names the published weights that the model can start from."""
     import torch
 
-    from vitrail.models.backbone import describe
+    from vitrail.networks.backbone import describe
 
-    about, from_hub = describe(config.train.model), weights and not config.train.weights
+    about = describe(part) if part and weights and not config.train.weights else None
     return {
         "model": config.train.model,
         "weights": weights
         and {
-            "origin": f"https://huggingface.co/{about.hf_hub_id}" if from_hub else "a local file",
-            "licence": about.license if from_hub else None,
+            "origin": f"https://huggingface.co/{about.hf_hub_id}" if about else "a local file",
+            "licence": about and about.license,
             "sha256": sha256_file(weights),
         },
         "seeds": {"split": config.split.seed, "train": config.train.seed},

@@ -1,6 +1,7 @@
 """The ways in which a result leaves. Each says what its messages are, and how one is sent."""
 
 import asyncio
+import base64
 import io
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -47,7 +48,9 @@ def channels_of(settings: Hospital) -> dict[str, Channel]:
 
 def _dicom(result: Result) -> list[bytes]:
     captures = [dicom_objects.secondary_capture(result)] if "heat_map" in result.answer else []
-    return [dicom_objects.structured_report(result), *captures]
+    files = result.answer.get("files", {})
+    segments = [base64.b64decode(own) for name, own in files.items() if name.endswith(".dcm")]
+    return [dicom_objects.structured_report(result), *captures, *segments]
 
 
 def _read(content: bytes) -> Any:

@@ -12,14 +12,14 @@ from pydicom.sr.coding import Code
 from pydicom.uid import ComprehensiveSRStorage, ExplicitVRLittleEndian
 
 import vitrail
-from vitrail.hospital.inbox import MANUFACTURER, UIDS
+from vitrail.data.encode.dicom_seg import MANUFACTURER
+from vitrail.hospital.inbox import UIDS
 from vitrail.hospital.result import Result, code_of
 
 _PATIENT = ("PatientID", "PatientName", "PatientBirthDate", "PatientSex")
 _STUDY = ("AccessionNumber", "StudyID", "StudyDate", "StudyTime", "ReferringPhysicianName")
 _ALSO = ("IssuerOfPatientID", "StudyDescription")
 _PROCEDURE = Code("363679005", "SCT", "Imaging procedure")
-_NO_UNITS = Code("1", "UCUM", "no units")
 _COMMENT = Code("121106", "DCM", "Comment")
 
 
@@ -71,8 +71,10 @@ def structured_report(result: Result) -> bytes:
         sr.TrackingIdentifier(result.uid("prediction"), result.answer["id"]),
         algorithm_id=sr.AlgorithmIdentification(result.problem, str(result.answer["model"])),
         measurements=[
-            sr.Measurement(_code(f"Probability of {name}"), score, _NO_UNITS)
-            for name, score in result.scores.items()
+            sr.Measurement(
+                _code(name), score, Code(unit, "UCUM", "no units" if unit == "1" else unit)
+            )
+            for name, (score, unit) in result.scores.items()
         ],
         qualitative_evaluations=[
             sr.QualitativeEvaluation(_code("Decision"), _code(own)) for own in result.findings
@@ -108,5 +110,7 @@ def secondary_capture(result: Result) -> bytes:
         **_series(result, "heat map", 9902),
     )
     capture.PatientOrientation = []  # highdicom wants one, and none is known
-    capture.ImageComments = f"Evidence for {heat_map['about']}. {result.conclusion}"
+    capture.ImageComments = (
+        f"Evidence for {heat_map['about']}. " * bool(heat_map["about"]) + result.conclusion
+    )
     return _encoded(capture, result)

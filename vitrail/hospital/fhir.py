@@ -4,7 +4,7 @@ from vitrail.files import Json, json_bytes
 from vitrail.hospital.result import Result
 
 _TERMS = "http://terminology.hl7.org/CodeSystem"
-_UCUM = {"system": "http://unitsofmeasure.org", "code": "1"}
+_UCUM = "http://unitsofmeasure.org"
 
 
 def _concept(system: str, code: str) -> Json:
@@ -58,8 +58,11 @@ def _resources(result: Result) -> tuple[Json, Json]:
         observation["dataAbsentReason"] = _concept("data-absent-reason", "unknown")
     if result.scores:
         observation["component"] = [
-            {"code": {"text": f"Probability of {name}"}, "valueQuantity": {"value": score, **_UCUM}}
-            for name, score in result.scores.items()
+            {
+                "code": {"text": name},
+                "valueQuantity": {"value": score, "system": _UCUM, "code": unit},
+            }
+            for name, (score, unit) in result.scores.items()
         ]
     report = {
         "resourceType": "DiagnosticReport",

@@ -60,7 +60,7 @@ class Gateway:
     def _level(self) -> int | None:
         if not (champion := self.service.lineup.champion):
             return None
-        takes = champion.predictor.preprocessing
+        takes = champion.predictor.bundle
         return STUDY if takes.bag_column else SERIES if takes.stacks else INSTANCE
 
     def _answer_all(self) -> None:
@@ -79,7 +79,7 @@ class Gateway:
 
     def _answer(self, id_: str, case: Received) -> None:
         """Every step may be repeated after a crash, and gives the same result."""
-        upload = Upload([path.read_bytes() for path in case.files], id=id_)
+        upload = Upload([path.read_bytes() for path in case.files], products=False, id=id_)
         if self.service.log.answered(id_) is None:
             try:
                 self.service.submit(upload).result()
@@ -94,8 +94,13 @@ class Gateway:
             old = self._logged(earlier, [path.read_bytes() for path in case.earlier])
             result = replace(result, replaces=old and replace(old, withdrawn=True))
             self.service.log.mark_replaced(earlier)
-        if self.settings.heat_map and result.scores and {"dicom", "dicomweb"} & set(self.outboxes):
-            result.answer.update(self.service.heat_map(upload, result.answer["model"]))
+        if result.scores and {"dicom", "dicomweb"} & set(self.outboxes):
+            try:
+                result.answer.update(
+                    self.service.extras(upload, result.answer["model"], self.settings.heat_map)
+                )
+            except InputError as error:
+                log.warning("Case %s gets its report, and no image: %s", id_, error)
         for outbox in self.outboxes.values():
             outbox.put(id_, outbox.channel.messages(result))
         self._count("answered")

@@ -10,12 +10,12 @@ from typing import Any
 
 from vitrail.data.decode import Unreadable, header_of
 from vitrail.data.decode.headers import parse
+from vitrail.data.encode.dicom_seg import MANUFACTURER
 from vitrail.files import sha256_json, sync_folder, write_bytes
 from vitrail.problem.deployment import Hospital
 from vitrail.project.key import Key
 from vitrail.text import fold
 
-MANUFACTURER = "vitrail"
 UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID")
 _FOLDERS = ("waiting", "answered", "refused")
 STUDY, SERIES, INSTANCE = 1, 2, 3  # how many parts of a file's name make a case

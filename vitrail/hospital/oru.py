@@ -48,20 +48,26 @@ def message(result: Result) -> bytes:
         *(("ST", (name, name, "L"), uid) for name, uid in result.images.items()),
         ("ST", ("decision", "Decision", "L"), result.decision),
         *(
-            (
-                "NM",
-                (code_of(f"Probability of {name}"), f"Probability of {name}", "L"),
-                f"{score:.6f}",
-            )
-            for name, score in result.scores.items()
+            ("NM", (code_of(name), name, "L"), f"{own:.6f}")
+            for name, (own, _) in result.scores.items()
         ),
         ("TX", ("conclusion", "Conclusion", "L"), result.conclusion),
     ]
+    units = {name: unit for name, (_, unit) in result.scores.items() if unit != "1"}
     status = "W" if result.withdrawn else "P"  # wrong, or preliminary
     segments = [_segment("MSH", header), _segment("PID", patient), _segment("OBR", order)]
     segments += [
         _segment(
-            "OBX", {1: str(n), 2: type_, 3: _field(*code), 4: str(n), 5: _field(value), 11: status}
+            "OBX",
+            {
+                1: str(n),
+                2: type_,
+                3: _field(*code),
+                4: str(n),
+                5: _field(value),
+                6: _field(units.get(code[1], "")),
+                11: status,
+            },
         )
         for n, (type_, code, value) in enumerate(values, start=1)
     ]

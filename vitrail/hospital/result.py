@@ -74,9 +74,17 @@ class Result:
         return ", ".join([counted(len(self.sources), "image"), *named])
 
     @property
-    def scores(self) -> dict[str, float]:
-        """Of an unfamiliar image there are none, since they would mean nothing."""
-        return {} if self.answer["unfamiliar"] else self.answer["scores"]
+    def scores(self) -> dict[str, tuple[float, str]]:
+        """By title, with their units. An unfamiliar image has none: they would mean nothing."""
+        units, scores = (
+            self.answer.get("units"),
+            {} if self.answer["unfamiliar"] else self.answer["scores"],
+        )
+        if units:
+            return {
+                name.replace("_", " of ", 1): (own, units[name]) for name, own in scores.items()
+            }
+        return {f"Probability of {name}": (own, "1") for name, own in scores.items()}
 
     @property
     def conclusion(self) -> str:
@@ -89,6 +97,7 @@ class Result:
         if self.withdrawn:
             return "Withdrawn: more images came, or the patient was corrected."
         notes = " It was trained on synthetic data." * answer["synthetic"]
+        notes += " The measurement was simulated." * answer.get("simulated", False)
         notes += " This replaces an earlier result." * bool(self.replaces)
         return (
             f"{self.decision}{why}. About {self.place}. From version {answer['model']} of the "

@@ -4,9 +4,14 @@ from vitrail.errors import InputError
 from vitrail.files import Json
 from vitrail.kinds.base import Kind
 from vitrail.kinds.classification import Classification
+from vitrail.kinds.detection import Detection
 from vitrail.kinds.multilabel import Multilabel
+from vitrail.kinds.reconstruction import Reconstruction
+from vitrail.kinds.registration import Registration
+from vitrail.kinds.segmentation import Segmentation
 
-KINDS: dict[str, type[Kind]] = {kind.name: kind for kind in (Classification, Multilabel)}
+_ALL = (Classification, Multilabel, Segmentation, Detection, Registration, Reconstruction)
+KINDS: dict[str, type[Kind]] = {kind.name: kind for kind in _ALL}
 
 
 def restore_kind(record: Json) -> Kind:

@@ -1,33 +1,30 @@
 """What a problem kind must say. Everything else is written once, against this."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from vitrail.errors import InputError
 from vitrail.files import Json
+from vitrail.imaging.grid import Grid
 from vitrail.stats.scored import Codes, Scored
-
-if TYPE_CHECKING:
-    from torch import Tensor, nn
 
 
 @dataclass(frozen=True)
 class TargetRules:
-    """The keys of `data` that say how a label cell is read."""
+    """The keys of `data` that say what a case's truth is."""
 
     label_map: Mapping[str, str | None] = field(default_factory=dict)
     missing: Sequence[str] = ()
     positive: str | None = None
     negative: str | None = None
     separator: str | None = None
+    tolerance: float | None = None
+    measurement: Json | None = None
 
 
 @dataclass(frozen=True)
@@ -40,28 +37,66 @@ class Goals:
 
 
 @dataclass(frozen=True)
+class Doubt:
+    """Something in the targets that the audit reports. `message` has a place for `{rows}`."""
+
+    about: str
+    severity: Literal["block", "warn", "info"]
+    rows: pd.Series
+    message: str
+    action: str
+
+
+@dataclass(frozen=True)
 class Kind(ABC):
     """A kind, fitted to a data set. Its fields are JSON, and travel in the store and the bundle.
 
-    A *target* is one case's truth as text, empty when there is none. *Outputs* are what the
-    network returns, and *results* are a table with one row per case, made from the outputs.
+    A *target* is one case's truth as text, empty when there is none. *Results* are a table with
+    one row per case, which has `prediction` and `abstain`. Its numbers are watched for drift.
     """
 
     name: ClassVar[str]
+    # How its models are built: `pooled` with one vector for a case, or `dense` with whole maps.
+    design: ClassVar[str]
+    default_model: ClassVar[str]
+    baselines: ClassVar[tuple[str, ...]]  # the models that `compare` sets beside it
+    studies: ClassVar[tuple[str, ...]]  # of `compare`, the default first
     metrics: ClassVar[tuple[str, ...]]  # the first is the headline, and higher is better
     default_gates: ClassVar[dict[str, dict[str, float]]]
-    tripwires: ClassVar[dict[str, dict[str, float]]]  # default gates that cannot be insufficient
+    tripwires: ClassVar[dict[str, dict[str, float]]] = {}  # default gates that need not pass
     follows_prevalence: ClassVar[tuple[str, ...]] = ()  # metrics unfit to compare groups on
+    foretold: ClassVar[tuple[str, ...]] = ()  # metrics that `expected_variance` knows
     no_label: ClassVar[str] = ""  # the target of a case with no finding, if there can be one
-    unused_keys: ClassVar[tuple[str, ...]] = ()  # keys of `data` that would have no effect
+    unused_keys: ClassVar[tuple[str, ...]] = ()  # of params.yaml, which would have no effect
+    # What data.label names: a column, or else a file of this sort.
+    annotation: ClassVar[Literal["", "mask", "boxes", "image"]] = ""
+    needs_label: ClassVar[bool] = True
+    roles: ClassVar[tuple[str, ...]] = ("image",)  # the images of a case, as callers name them
+    writes_files: ClassVar[bool] = False  # a prediction is files, beside its row
+    watches_pixels: ClassVar[bool] = True  # callers send images like those in the store
 
     def record(self) -> Json:
         return {"name": self.name, "state": asdict(self)}
 
     @classmethod
-    @abstractmethod
+    def pretrained_part(cls, model: str, volumes: bool) -> str | None:
+        """The name of the published weights that `model` starts from."""
+        return model
+
+    @classmethod
+    def check_data(cls, has_label: bool, rules: TargetRules) -> None:
+        """Raise ValueError for settings that do not go together."""
+        return
+
+    @classmethod
     def read_targets(cls, cells: pd.Series, rules: TargetRules) -> pd.Series:
-        """Turn the manifest's label cells into targets."""
+        """Turn the manifest's label cells into targets. They stay blank if files have the truth."""
+        return pd.Series("", cells.index, str)
+
+    @classmethod
+    def target_of(cls, annotation: Any, rules: TargetRules) -> str:
+        """From what a row's label file holds, or from None if it has none."""
+        return ""
 
     @classmethod
     @abstractmethod
@@ -72,91 +107,72 @@ class Kind(ABC):
     def strata(self, targets: pd.Series) -> pd.DataFrame:
         """One boolean column for each thing that every side of the split should have."""
 
-    @abstractmethod
-    def encode(self, targets: pd.Series) -> NDArray[Any]:
-        """The targets as `loss` takes them."""
+    def in_words(self, target: str) -> str:
+        return target
 
-    @abstractmethod
-    def build_head(self, width: int) -> nn.Module:
-        """The layers from an encoder's features to the outputs."""
+    def measures(self, targets: pd.Series) -> pd.DataFrame:
+        """Of each target, for suites to test."""
+        return targets.to_frame()[[]]
 
-    @abstractmethod
-    def initialise(self, head: nn.Module, targets: pd.Series, weights: NDArray[Any]) -> Self:
-        """Set the head's starting weights, for training cases that are drawn by `weights`.
+    def doubts(self, targets: pd.Series) -> Iterator[Doubt]:
+        return iter(())
 
-        The kind that comes back gives results as if all had been drawn equally.
-        """
-
-    @abstractmethod
-    def baseline(self, like: Tensor) -> Tensor:
-        """The outputs that the head starts with. They differ a little between folds."""
-
-    @abstractmethod
-    def loss(self, outputs: Tensor, encoded: Tensor) -> Tensor:
-        """One for each case."""
-
-    @abstractmethod
-    def probabilities(self, logits: Tensor) -> Tensor:
-        """What the outputs expect the encoded target to be."""
-
-    @abstractmethod
-    def calibrate(self, outputs: Tensor, targets: pd.Series, balanced: bool) -> Self:
-        """Fit calibration and thresholds on held-out cases. If `balanced`, classes count alike."""
+    def compose(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The cases that a model is tested on, from held-out rows with their `sources`."""
+        return table
 
     @abstractmethod
     def check_goals(self, goals: Goals) -> None:
         """Refuse goals that cannot apply, before any time is spent."""
 
-    @abstractmethod
     def aim(self, results: pd.DataFrame, targets: pd.Series, patients: Codes, goals: Goals) -> Self:
-        """Fit the operating point and when to abstain, on the results of held-out cases."""
+        """Fit its thresholds, and when to abstain, on the results of held-out cases."""
+        return self
 
-    @abstractmethod
     def revised(self, results: pd.DataFrame) -> pd.DataFrame:
         """The same scores, with this kind's decisions."""
+        return results
 
     @classmethod
-    @abstractmethod
     def read_results(
         cls, table: pd.DataFrame, targets: pd.Series, rules: TargetRules, threshold: float | None
     ) -> tuple[Self, pd.DataFrame]:
         """From a table of any model's predictions, whose cells are text."""
+        raise InputError(
+            f"--predictions scores a classifier's table, and problem.kind is `{cls.name}`. Run it "
+            "outside this project."
+        )
 
-    @abstractmethod
     def curves(self, results: pd.DataFrame, targets: pd.Series, patients: Codes) -> Json:
         """By class, for the model card."""
+        return {}
 
-    @abstractmethod
     def goals_met(self, results: pd.DataFrame, targets: pd.Series, patients: Codes) -> Json:
         """What `aim` achieves on other cases: `operating_points` and prediction `sets`."""
+        return {}
 
-    @abstractmethod
-    def explained(self, outputs: Tensor) -> tuple[int, str]:
-        """Which of one case's outputs an explanation should be about, and its name."""
-
-    @abstractmethod
-    def log_odds(self, outputs: Tensor, which: int) -> Tensor:
-        """Of that output, calibrated, for each case."""
-
-    @abstractmethod
-    def results(self, outputs: Tensor) -> pd.DataFrame:
-        """Per-case results. Numeric columns are watched for drift."""
-
-    @abstractmethod
-    def exported(self, outputs: Tensor) -> Tensor:
-        """The numeric columns of `results`, in operations that ONNX has."""
+    def remarks(self, results: pd.DataFrame) -> list[str]:
+        """What whoever reads these results must know."""
+        return []
 
     @abstractmethod
     def answer(self, result: Json) -> Json:
         """A row of results for callers: `prediction`, `scores`, `possible` and `abstain`."""
 
-    @abstractmethod
-    def plausible_targets(self, results: pd.DataFrame, random: np.random.Generator) -> pd.Series:
-        """A truth for each case, drawn as the model expects it."""
+    def estimated(self, results: pd.DataFrame) -> float | None:
+        """The headline metric as the model expects it, without any truth."""
+        return None
 
-    @abstractmethod
     def read_later_targets(self, cells: pd.Series, rules: TargetRules) -> pd.Series:
         """As `read_targets`, with NaN for a target that this model could never give."""
+        return cells
+
+    def grid_of(self, result: Json) -> Grid:
+        """That a label file must have, to be set against a logged result."""
+        raise InputError(
+            f"A `{self.name}` result is as large as an image, so it is not logged, and later "
+            "labels cannot be set against it. Add the cases as evaluation.external."
+        )
 
     @abstractmethod
     def write_predictions(self, inputs: Sequence[str], results: pd.DataFrame, out: Path) -> None:
@@ -166,10 +182,10 @@ class Kind(ABC):
     def scored(self, results: pd.DataFrame, targets: pd.Series) -> Scored:
         """Pair results with the truth. They may come from any model that is `comparable`."""
 
-    @abstractmethod
     def expected_variance(self, metric: str, level: float, support: pd.DataFrame) -> float:
         """Of `metric` near `level`, given the test patients with and without each stratum."""
+        raise NotImplementedError(metric)
 
     @abstractmethod
-    def comparable(self, other: Kind) -> bool:
+    def comparable(self, other: "Kind") -> bool:
         """Whether a model fitted as `other` answers the same question."""

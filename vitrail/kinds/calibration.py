@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from vitrail.kinds.base import Kind
+from vitrail.kinds.pooled import PooledKind
 
 _MOST_RESCALING = 3  # of the logarithm of the temperature
 
 
 def fit_calibration(
-    kind: Kind, evidence: Tensor, truth: Tensor, base: Tensor
+    kind: PooledKind, evidence: Tensor, truth: Tensor, base: Tensor
 ) -> tuple[float, list[float]]:
     """For logits of `evidence` / temperature + offsets. `base` has those of the training rates."""
     # Softened as in Platt scaling: a flawless validation set must not yield certainty.

@@ -27,7 +27,7 @@ _NEGATIVE_THEN_POSITIVE = [("0", "1"), ("false", "true"), ("no", "yes"), ("negat
 @dataclass(frozen=True)
 class Classification(LabelKind):
     name = "classification"
-    unused_keys = ("separator", "negative")
+    unused_keys = ("separator", "negative", "measurement", "tolerance")
 
     positive: str | None = None
 

@@ -19,8 +19,10 @@ from vitrail.errors import InputError
 from vitrail.files import Json, write_csv
 from vitrail.kinds import label_details
 from vitrail.kinds.base import Goals, Kind, TargetRules
+from vitrail.kinds.pooled import PooledKind
 from vitrail.kinds.scored_labels import ScoredLabels
 from vitrail.stats.conformal import class_floors, operating_point, patients_needed
+from vitrail.stats.measuring import mean_level, measure_exactly
 from vitrail.stats.power import auroc_variance, prior_variance, share_variance
 from vitrail.stats.scored import Codes, Flags, Floats
 from vitrail.text import BLANKS, did_you_mean, fold, some, usual_spellings
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 MAX_CLASSES = 500
+_DRAWN_CASES = 20_000
 
 
 def label_names(found: Sequence[str], rules: TargetRules) -> dict[str, str]:
@@ -59,11 +62,12 @@ def checked_classes(names: set[str], least: int) -> list[str]:
 
 
 @dataclass(frozen=True)
-class LabelKind(Kind):
+class LabelKind(PooledKind):
     metrics = (
         *("auroc", "auprc", "balanced_accuracy", "sensitivity", "specificity"),
         *("ppv", "npv", "brier", "calibration_error"),
     )
+    foretold = ("auroc", "auprc", "balanced_accuracy", "sensitivity", "specificity")
     follows_prevalence = ("auprc", "ppv", "npv", "brier")
     tripwires: ClassVar[dict[str, dict[str, float]]] = {
         "calibration": {"calibration_error": 0.1},
@@ -271,7 +275,16 @@ class LabelKind(Kind):
         }
 
     def plausible_targets(self, results: pd.DataFrame, random: np.random.Generator) -> pd.Series:
+        """A truth for each case, drawn as the model expects it."""
         return pd.Series(self.targets_of(self.draw(self.scores_in(results), random)), results.index)
+
+    def estimated(self, results: pd.DataFrame) -> float | None:
+        """It holds if the scores are still calibrated, and cannot see that they are not."""
+        many = results.iloc[np.resize(np.arange(len(results)), _DRAWN_CASES)].reset_index(drop=True)
+        scored = self.scored(many, self.plausible_targets(many, np.random.default_rng(0)))
+        everyone = np.arange(len(many))
+        value = mean_level(measure_exactly(scored, everyone, [everyone])[0], self.metrics[0])
+        return None if np.isnan(value) else value
 
     def read_later_targets(self, cells: pd.Series, rules: TargetRules) -> pd.Series:
         # A class's own name is no export's spelling, and `"*"` must not rename it.

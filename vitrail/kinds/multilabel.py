@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Multilabel(LabelKind):
     name = "multilabel"
-    unused_keys = ("positive",)
+    unused_keys = ("positive", "measurement", "tolerance")
     no_label = "[]"
 
     ceilings: Sequence[float] = ()  # up to its ceiling, a finding may be absent

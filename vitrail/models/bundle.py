@@ -6,9 +6,9 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from vitrail.data.image import DecodeRecipe
 from vitrail.errors import CheckFailed
 from vitrail.files import Json, read_record, sha256_file, write_record
+from vitrail.imaging.image import DecodeRecipe
 from vitrail.kinds import restore_kind
 from vitrail.kinds.base import Kind
 
@@ -28,6 +28,15 @@ class Bundle:
     preprocessing: Json
     bands: dict[str, list[float] | None]
     origin: Json  # problem, data version, code version, starting weights, synthetic or not
+
+    @property
+    def stacks(self) -> bool:
+        """Whether each of its images is a volume, a cine loop or a slide."""
+        return bool(self.preprocessing["stacks"])
+
+    @property
+    def bag_column(self) -> str | None:
+        return self.preprocessing.get("bag_column")
 
     def save(self, folder: Path) -> None:
         """Describe the arrays that are already in `folder`."""

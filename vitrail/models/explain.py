@@ -12,10 +12,10 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, interpolate
 from torch.utils.checkpoint import checkpoint
 
-from vitrail.models.backbone import has_patch_tokens
-from vitrail.models.device import computing
-from vitrail.models.predictor import Predictor, features_of, outputs_of
+from vitrail.models.pooled_predictor import PooledPredictor, features_of, outputs_of
 from vitrail.models.preprocessing import Frames
+from vitrail.networks.backbone import has_patch_tokens
+from vitrail.networks.device import computing
 from vitrail.stats.scored import Floats
 
 GRADIENTS, ROLLOUT, RANDOM = "integrated gradients", "attention rollout", "random"
@@ -33,8 +33,8 @@ class Explanation:
 
 
 class Explainer:
-    def __init__(self, predictor: Predictor) -> None:
-        self.network, self.kind = predictor.network.eval(), predictor.bundle.kind
+    def __init__(self, predictor: PooledPredictor) -> None:
+        self.network, self.kind = predictor.network.eval(), predictor.kind
         self.precision, self.device = predictor.bundle.precision, self.network.mean.device
         self.size = predictor.preprocessing.size
         self.cube = predictor.preprocessing.layout == "volume"

@@ -5,17 +5,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from vitrail.kinds.base import Kind
-from vitrail.models.backbone import embed, width_of
-from vitrail.models.device import has_bf16
+from vitrail.kinds.pooled import PooledKind
 from vitrail.models.preprocessing import Preprocessing
+from vitrail.networks.backbone import embed, width_of
+from vitrail.networks.device import has_bf16
 
 
 class Network(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, encoder: Any, kind: Kind, preprocessing: Preprocessing) -> None:
+    def __init__(self, encoder: Any, kind: PooledKind, preprocessing: Preprocessing) -> None:
         super().__init__()
         for name, values in (("mean", preprocessing.mean), ("std", preprocessing.std)):
             self.register_buffer(name, 255 * torch.tensor(values).view(-1, 1, 1), persistent=False)

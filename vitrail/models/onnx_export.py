@@ -12,16 +12,16 @@ import torch
 from torch import Tensor, nn
 
 from vitrail.models.onnx_resize import resizing
-from vitrail.models.predictor import Predictor
+from vitrail.models.pooled_predictor import PooledPredictor
 
 INPUT, OUTPUTS = "pixels", ("scores", "distance")
 OPSET = 20
 
 
 class _Scoring(nn.Module):
-    def __init__(self, predictor: Predictor) -> None:
+    def __init__(self, predictor: PooledPredictor) -> None:
         super().__init__()
-        self.network, self.kind = deepcopy(predictor.network).cpu(), predictor.bundle.kind
+        self.network, self.kind = deepcopy(predictor.network).cpu(), predictor.kind
         familiarity = predictor.familiarity
         self.centre = nn.Buffer(torch.from_numpy(familiarity.mean).float())
         self.whitening = nn.Buffer(torch.from_numpy(familiarity.whitening).float())
@@ -32,7 +32,7 @@ class _Scoring(nn.Module):
         return self.kind.exported(self.network.head(features))[0], white.square().mean().sqrt()
 
 
-def to_onnx(predictor: Predictor, dtype: np.dtype[Any], about: dict[str, Any]) -> bytes:
+def to_onnx(predictor: PooledPredictor, dtype: np.dtype[Any], about: dict[str, Any]) -> bytes:
     """`predictor` is in full precision. `dtype` is that of the pixels, as vitrail decodes them."""
     side = predictor.preprocessing.size
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from vitrail.data.image import Image, resize
+from vitrail.imaging.image import Image, resize
 
 Frames = NDArray[np.uint8]  # (frames, channels, size, size)
 
@@ -23,13 +23,6 @@ class Preprocessing:
     stacks: bool = False  # each file is a volume, a cine loop or a slide
     most_frames: int = 1  # of a file; a longer one is thinned evenly
     bag_column: str | None = None  # joins rows into a case
-
-    def refusal(self, image: Image) -> str | None:
-        if image.is_volume == self.stacks:
-            return None
-        if self.stacks:
-            return "is a single image, and this model takes volumes"
-        return f"has {len(image.pixels)} frames, and this model takes one"
 
     def frame_count(self, shape: Sequence[int]) -> int:
         return min(int(shape[0]), self.most_frames) if self.layout == "bag" and self.stacks else 1

@@ -1,11 +1,13 @@
 """Mild faults of everyday imaging, applied to the frames that a network sees."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import cv2
 import numpy as np
 
+from vitrail.imaging.image import FULL_CT_WINDOW, Image
 from vitrail.models.preprocessing import Frames
 
 
@@ -48,3 +50,16 @@ def stressed(frames: Frames, stress: str, random: np.random.Generator) -> Frames
     changed = np.stack([np.atleast_3d(STRESSES[stress](own, random)) for own in pictures])
     rounded: Frames = np.rint(changed).clip(0, 255).astype(np.uint8)
     return rounded.transpose(0, 3, 1, 2).reshape(frames.shape)
+
+
+def stressed_image(image: Image, stress: str, random: np.random.Generator) -> Image:
+    """What the stress does to the image as a viewer shows it, done to its own numbers."""
+    planes = image.intensities().reshape(-1, *image.pixels.shape[-3:]).transpose(0, 3, 1, 2)
+    shown = np.rint(planes * 255).astype(np.uint8)
+    change = (stressed(shown, stress, random) - shown.astype(np.float32)).transpose(0, 2, 3, 1)
+    limits = np.iinfo(image.pixels.dtype)
+    white = np.ptp(FULL_CT_WINDOW) if image.units == "hounsfield" else limits.max
+    pixels = image.pixels + change.reshape(image.pixels.shape) * np.float32(white / 255)
+    return replace(
+        image, pixels=np.rint(pixels).clip(limits.min, limits.max).astype(image.pixels.dtype)
+    )

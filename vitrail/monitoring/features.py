@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from vitrail.data.image import Image
 from vitrail.files import Json, write_bytes
+from vitrail.imaging.image import Image
 
 MEASURES = ["brightness", "contrast", "sharpness"]
 GROUP_KINDS = ("population", "acquisition")
@@ -17,7 +17,9 @@ _DEVICE = ("Modality", "Manufacturer", "ManufacturerModelName")
 def image_traits(measures: Sequence[Mapping[str, float]], first: Image) -> Json:
     """Of one case, from each image's measures and the first one's DICOM fields."""
     header = first.header | {"Modality": first.modality}
-    means = {f"image:{k}": sum(own[k] for own in measures) / len(measures) for k in MEASURES}
+    means = {
+        f"image:{k}": sum(own[k] for own in measures) / len(measures) for k in MEASURES if measures
+    }
     return means | {f"acquisition:dicom:{k}": header[k] for k in _DEVICE if header.get(k)}
 
 
@@ -46,12 +48,13 @@ class Sample:
         """The features of one kind."""
         return [c.partition(":")[2] for c in self.features if c.startswith(f"{kind}:")]
 
-    def save(self, path: Path) -> None:
-        write_bytes(path, self.features.assign(patient=self.patients).to_parquet())
+    def save(self, path: Path, others: pd.DataFrame) -> None:
+        """`others` names further patients of each case, so that a withdrawal finds it."""
+        write_bytes(path, self.features.assign(patient=self.patients, **others).to_parquet())
 
     @classmethod
     def load(cls, path: Path) -> "Sample":
-        table = pd.read_parquet(path)
+        table = pd.read_parquet(path).drop(columns="partner", errors="ignore")
         return cls(table, table.pop("patient"))
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from vitrail.data.annotations import read_label_file
 from vitrail.data.tables import find_column, read_table
 from vitrail.errors import InputError
 from vitrail.files import Json, sha256_json
@@ -28,7 +29,7 @@ def join_labels(
 
     Of a `standing` table only changed rows count, so that it does not undo a correction.
     """
-    table = read_table(path, [*KEYS, "label", data.label])
+    table = read_table(path, [*KEYS, "label", data.label or "label"])
     columns = {name: own for name in KEYS if (own := find_column(table, name))}
     label = find_column(table, "label") or find_column(table, data.label)
     if not columns or not label:
@@ -53,29 +54,58 @@ def join_labels(
     return {"rows": len(table), "matched": len(table) - len(left), "new": len(changes)}
 
 
-_FOUND = ["number", "model", "target", "standing", "key"]
+_FOUND = ["number", "model", "target", "standing", "record", "key"]
 
 
 def _targets(
     path: Path, matches: pd.DataFrame, cells: pd.Series, kind: Kind, data: Data, strict: bool
 ) -> pd.DataFrame:
     """An older model may lack a class. Unless `strict`, those cases stay unlabelled."""
-    targets = kind.read_later_targets(cells[matches.row.unique()], data.target_rules)
+    given = cells[matches.row.unique()]
+    if kind.annotation:
+        matches, cells = (
+            matches.assign(line=matches.row, row=matches.index),
+            cells[matches.row].set_axis(matches.index),
+        )
+        given = _from_files(path, matches, cells, kind, data)
+    targets = kind.read_later_targets(given, data.target_rules)
     if strict and targets.isna().any():
         row = targets.isna().idxmax()
         classes = list(kind.strata(targets[:0]))
         raise InputError(
-            f"{path}: row {row}, column `{cells.name}`: expected one of {some(classes, 10)}, found "
+            f"{path}: row {matches.line[row] if kind.annotation else row}, column `{cells.name}`: "
+            f"expected one of {some(classes, 10)}, found "
             f"`{cells[row]}`. Correct it, or map it in data.label_map."
         )
     given = matches.assign(new=matches.row.map(targets.fillna(""))).query("new != ''")
     if len(mixed := given[given.groupby("number").new.transform("nunique") > 1]):
-        rows = mixed.row[mixed.number == mixed.number.iloc[0]].tolist()
+        rows = mixed.get("line", mixed.row)[mixed.number == mixed.number.iloc[0]].tolist()
         raise InputError(
             f"{path}: row {some(rows)}: expected one label for one prediction, found several. "
             "Keep the right one or, where a study's images differ, label them by `id`."
         )
     return given
+
+
+def _from_files(
+    path: Path, matches: pd.DataFrame, cells: pd.Series, kind: Kind, data: Data
+) -> pd.Series:
+    """Each cell is the path of a label file, from the table's folder."""
+    targets = pd.Series("", cells.index, str)
+    for match in matches[cells != ""].itertuples():
+        grid, file = (
+            kind.grid_of(match.record["results"]),
+            path.parent / cells[match.Index].replace("\\", "/"),
+        )
+        ((targets[match.Index], problem, details),) = read_label_file(
+            file, [("", grid)], type(kind), data.target_rules
+        )
+        if problem:
+            raise InputError(
+                f"{path}: row {match.line}: {file}: {problem} ({details}). Correct it, or blank "
+                "the cell."
+            )
+    return targets
 
 
 def unread_labels(salt: str, why: str) -> Json:

@@ -151,6 +151,7 @@ class PredictionLog:
             _rows.c.model,
             _rows.c.target,
             _rows.c.standing,
+            _rows.c.record,
             _rows.c[key].label("key"),
         )
         query = sql.select(*columns).where(_rows.c.role.not_in([UNREADABLE, REPLACED]))

@@ -3,9 +3,6 @@
 import math
 from collections.abc import Iterator
 
-import numpy as np
-import pandas as pd
-
 from vitrail.files import Json, sha256_json
 from vitrail.kinds.base import Kind
 from vitrail.monitoring.traffic import Traffic
@@ -14,22 +11,11 @@ from vitrail.release.verdicts import Claim
 from vitrail.stats.bootstrap import TAIL
 from vitrail.stats.estimates import Engine, Estimate
 from vitrail.stats.evaluation import Evaluation
-from vitrail.stats.measuring import mean_level, measure_exactly
 from vitrail.stats.scored import LOWER_IS_BETTER
 from vitrail.text import fold, metric_name
 
 ON_LABELS = ("performance", "fairness")  # the kinds of alert that are not about drift
-_DRAWN_CASES = 20_000
 _NOT_IN_USE: Json = {"non_inferiority": {}, "calibration": {}, "stress": {}, "latency_ms": None}
-
-
-def estimated(kind: Kind, results: pd.DataFrame) -> float | None:
-    """The headline metric, if the scores are still calibrated. It cannot see that they are not."""
-    many = results.iloc[np.resize(np.arange(len(results)), _DRAWN_CASES)].reset_index(drop=True)
-    scored = kind.scored(many, kind.plausible_targets(many, np.random.default_rng(0)))
-    everyone = np.arange(len(many))
-    value = mean_level(measure_exactly(scored, everyone, [everyone])[0], kind.metrics[0])
-    return None if math.isnan(value) else value
 
 
 def _figure(estimate: Estimate) -> Json:

@@ -96,7 +96,7 @@ class Watch:
             alarms += found.alarms
             summary |= {
                 "shifts": [[own.kind, own.feature, own.size] for own in found.shifts],
-                "estimate": performance.estimated(self.kind, results),
+                "estimate": self.kind.estimated(results),
                 "measured": self._measured([row for row in cases.rows if row["target"]]),
                 "abstains": float(results.abstain.mean()),
                 "unfamiliar": float(results.unfamiliar.mean()),

@@ -13,17 +13,20 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic_core import PydanticKnownError
 
 from vitrail.files import sha256_json
 from vitrail.kinds import KINDS
 from vitrail.kinds.base import Kind, TargetRules
 from vitrail.problem.deployment import Cluster, Hospital, Monitor, Serve
 from vitrail.problem.documents import Section, choose, load_document
+from vitrail.problem.measurement import Measurement
 from vitrail.problem.values import Share, Text, Texts, one_of, public_key
-from vitrail.stats.scored import LOWER_IS_BETTER
+from vitrail.stats.scored import CALIBRATION, LOWER_IS_BETTER, RANGES
 from vitrail.text import YES, column_key, fold, tidy
 
 OVERRIDES = ".vitrail/overrides.json"
+_LABEL = "Name the column that the model should predict, or give the path of its mask or boxes."
 
 
 def _stated_kind(data: Any) -> type[Kind] | None:
@@ -43,7 +46,29 @@ def _consent_rule(value: Any) -> Any:
     return {} if fold(value) == "none" else {value: sorted(YES)}
 
 
-Limits = dict[Annotated[str, AfterValidator(_known_metric)], Annotated[float, Field(ge=0, le=1)]]
+def _within_range(limits: dict[str, float]) -> dict[str, float]:
+    for metric, limit in limits.items():
+        if limit > (most := RANGES.get(metric, (0, 1))[1]):
+            raise ValueError(f"expected a limit of at most {most} for `{metric}`, found {limit:g}.")
+    return limits
+
+
+Limits = Annotated[
+    dict[Annotated[str, AfterValidator(_known_metric)], Annotated[float, Field(ge=0)]],
+    AfterValidator(_within_range),
+]
+
+
+class _ByKind(Section):
+    @field_validator("*")
+    @classmethod
+    def _used_by_kind(cls, value: Any, info: ValidationInfo) -> Any:
+        kind, key = info.context, str(info.field_name)
+        if kind and key in kind.unused_keys and value != cls.model_fields[key].default:
+            raise ValueError(
+                f"has no meaning for `{kind.name}`. Remove it, or change problem.kind."
+            )
+        return value
 
 
 class OperatingPoint(Section):
@@ -60,7 +85,7 @@ class OperatingPoint(Section):
         return self
 
 
-class Problem(Section):
+class Problem(_ByKind):
     name: Text = Field(description="It names the model in MLflow and in reports.")
     kind: Annotated[str, AfterValidator(lambda kind: choose(kind, list(KINDS)))] = Field(
         description=f"Give one of {', '.join(KINDS)}."
@@ -104,7 +129,7 @@ class Tiles(Section):
     microns: Annotated[float, Field(gt=0)] | None = None  # a pixel
 
 
-class Data(Section):
+class Data(_ByKind):
     manifest: Text | None = None
     root: Text | None = None
     image: Text | None = None
@@ -113,7 +138,11 @@ class Data(Section):
         "than it is. Name the column that identifies the patient, or write `patient: none` if "
         "every row is another person."
     )
-    label: Text = Field(description="Name the column that the model should predict.")
+    annotation: Text | None = None  # what `label` says, where the kind takes it for a path
+    label: Text | None = Field(default=None, validate_default=True, description=_LABEL)
+    measurement: Measurement | None = None
+    tolerance: Annotated[float, Field(gt=0)] | None = None
+    synthesised: Text | None = None
     case: Text | None = None
     bag: Text | None = None
     split: Text | None = None
@@ -142,14 +171,31 @@ class Data(Section):
             )
         return self
 
-    @field_validator("positive", "negative", "separator")
+    @model_validator(mode="before")
     @classmethod
-    def _used_by_kind(cls, value: str | None, info: ValidationInfo) -> str | None:
-        if info.context and info.field_name in info.context.unused_keys:
-            raise ValueError(
-                f"has no meaning for `{info.context.name}`. Remove it, or change problem.kind."
-            )
-        return value
+    def _label_as_path(cls, block: Any, info: ValidationInfo) -> Any:
+        if not (isinstance(block, dict) and (kind := info.context)):
+            return block
+        if "annotation" in block:
+            raise ValueError("has no key `annotation`. Did you mean `label`?")
+        return (
+            block | {"label": None, "annotation": block.get("label")} if kind.annotation else block
+        )
+
+    @field_validator("label")
+    @classmethod
+    def _given(cls, label: str | None, info: ValidationInfo) -> str | None:
+        if info.context and info.context.needs_label and not (label or info.data.get("annotation")):
+            raise PydanticKnownError("missing")
+        return label
+
+    @model_validator(mode="after")
+    def _suits_the_kind(self, info: ValidationInfo) -> Self:
+        if self.annotation and not self.image:
+            raise ValueError("expected `image`, whose placeholders `label` fills in. Add it.")
+        if info.context:
+            info.context.check_data(bool(self.annotation), self.target_rules)
+        return self
 
     @field_validator("attributes", "acquisition")
     @classmethod
@@ -190,14 +236,22 @@ class Data(Section):
     @property
     def reading(self) -> dict[str, Any]:
         """The settings that can take a whole group or class out of an evaluation."""
-        columns = set(map(column_key, [self.label, *self.group_columns]))
+        columns = set(map(column_key, filter(None, [self.label, *self.group_columns])))
         exclude = {k: v for k, v in self.exclude.items() if column_key(k) in columns}
-        return self.model_dump(include={"missing", "positive", "label_map"}) | {"exclude": exclude}
+        return self.model_dump(
+            include={"missing", "positive", "label_map", "tolerance", "measurement", "synthesised"}
+        ) | {"exclude": exclude}
 
     @property
     def target_rules(self) -> TargetRules:
         return TargetRules(
-            self.label_map, self.missing, self.positive, self.negative, self.separator
+            self.label_map,
+            self.missing,
+            self.positive,
+            self.negative,
+            self.separator,
+            self.tolerance,
+            self.measurement.model_dump() if self.measurement else None,
         )
 
 
@@ -237,8 +291,8 @@ class Split(Section):
         return self
 
 
-class Train(Section):
-    model: Text = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
+class Train(_ByKind):
+    model: Text = ""  # by default the kind's
     pretrained: bool = True
     weights: Text | None = None
     method: Annotated[str, one_of("full", "lora", "linear")] = "full"
@@ -281,6 +335,7 @@ class Gates(Section):
     non_inferiority: Limits | None = None
     fairness: Limits | None = None
     group_floor: Limits = {}
+    ceiling: Limits | None = None
     calibration: Limits | None = None
     stress: Limits | None = None
     latency_ms: Annotated[float, Field(gt=0)] | None = None
@@ -294,14 +349,15 @@ class Gates(Section):
             raise ValueError("`approvers` would never be asked. Set `approval: required`.")
         return self
 
-    @field_validator("floor", "group_floor", "calibration")
+    @field_validator("floor", "group_floor", "ceiling", "calibration")
     @classmethod
     def _the_right_way_up(cls, limits: dict[str, float], info: ValidationInfo) -> dict[str, float]:
         for metric in limits:
-            if (metric in LOWER_IS_BETTER) != (info.field_name == "calibration"):
-                better, gate = (
-                    ("lower", "calibration") if metric in LOWER_IS_BETTER else ("higher", "floor")
-                )
+            better, gate = (
+                ("lower", "ceiling") if metric in LOWER_IS_BETTER else ("higher", "floor")
+            )
+            gate = "calibration" if metric in CALIBRATION else gate
+            if not str(info.field_name).endswith(gate):
                 raise ValueError(f"`{metric}` is better when {better}. Put it under gates.{gate}.")
         return limits
 
@@ -337,18 +393,35 @@ class Config(Section):
     hospital: Hospital = Hospital()
     monitor: Monitor = Monitor()
 
+    @model_validator(mode="after")
+    def _has_a_model(self) -> Self:
+        model = self.train.model or KINDS[self.problem.kind].default_model
+        return self.model_copy(update={"train": self.train.model_copy(update={"model": model})})
+
+    @property
+    def pretrained_part(self) -> str | None:
+        """The published weights that training starts from, if its data is single images."""
+        return KINDS[self.problem.kind].pretrained_part(self.train.model, volumes=False)
+
     @property
     def policy(self) -> dict[str, Any]:
         """The gates, with the kind's defaults filled in, and all that says whom they judge."""
         kind, stated = KINDS[self.problem.kind], self.gates.model_dump(exclude_none=True)
-        return {"latency_ms": None, **kind.default_gates, **kind.tripwires, **stated} | {
-            "tripwires": [name for name in kind.tripwires if name not in stated],
-            "attributes": {name: self.data.bands.get(name) for name in self.data.attributes},
-            # Digests, since the ledger holds no cell value and no path.
-            "reading": {k: sha256_json(v) for k, v in self.data.reading.items()},
-            "external": {k: sha256_json(v) for k, v in self.evaluation.external.items()},
-            "stress_cases": self.evaluation.stress_cases,
-        }
+        off: dict[str, Any] = {"latency_ms": None, "ceiling": {}, "calibration": {}, "stress": {}}
+        return (
+            off
+            | kind.default_gates
+            | kind.tripwires
+            | stated
+            | {
+                "tripwires": [name for name in kind.tripwires if name not in stated],
+                "attributes": {name: self.data.bands.get(name) for name in self.data.attributes},
+                # Digests, since the ledger holds no cell value and no path.
+                "reading": {k: sha256_json(v) for k, v in self.data.reading.items()},
+                "external": {k: sha256_json(v) for k, v in self.evaluation.external.items()},
+                "stress_cases": self.evaluation.stress_cases,
+            }
+        )
 
 
 class _TableConfig(Config):

@@ -38,6 +38,7 @@ class Tested:
         estimates = estimate_all(self.scored, self.patients, dict(attributes), rival)
         features, metric = pd.concat([attributes, others], axis=1), self.kind.metrics[0]
         return estimates, {
+            "remarks": self.kind.remarks(self.results),
             "curves": self.kind.curves(*self._arguments()),
             "slices": worst_slices(
                 lambda rows: self.only(rows).scored, self.patients, features, metric

@@ -30,6 +30,7 @@ class Claims:
         yield from self._floor()
         yield from self._non_inferiority()
         yield from self._fairness()
+        yield from self._ceiling()
         yield from self._calibration()
         yield from self._stress()
         yield from self._latency()
@@ -49,7 +50,8 @@ class Claims:
             if absent := [metric for metric in self.policy[gate] if metric not in measured]:
                 raise InputError(
                     f"params.yaml: gates.{gate}.{absent[0]}: this model is measured on "
-                    f"{', '.join(measured)} only. With two classes, set data.positive."
+                    f"{', '.join(measured)} only. Remove the limit"
+                    f"{', or with two classes set data.positive' * (absent[0] in DECISIONS)}."
                 )
 
     def _overall(self, role: Role, metric: str) -> Estimate:
@@ -134,6 +136,12 @@ class Claims:
             if not any(self._is_judged(own) for own in groups if column in own.group):
                 message = f"No group of `{column}` has {least} test patients."
                 yield Gate(name, "insufficient", message)
+
+    def _ceiling(self) -> Iterator[Item]:
+        for metric, limit in self.policy["ceiling"].items():
+            yield Claim("ceiling", self._overall("level", metric), limit, "Overall")
+            for own in self.evaluation.select("external", metric):
+                yield Claim("external", own, limit, f"In the {group_name(own.group)}")
 
     def _calibration(self) -> Iterator[Item]:
         tripwire = "calibration" in self.policy["tripwires"]

@@ -9,7 +9,7 @@ from vitrail.release.verdicts import Claim, Gate, NotJudged, decide
 from vitrail.stats.evaluation import Evaluation
 from vitrail.text import counted, group_name, metric_name, some
 
-_OF_QUALITY = ("floor", "non_inferiority", "fairness", "group_floor")
+_OF_QUALITY = ("floor", "non_inferiority", "fairness", "group_floor", "ceiling")
 
 
 def judge(evaluation: Evaluation, policy: Json, more: Sequence[Item] = (), looks: int = 1) -> Json:

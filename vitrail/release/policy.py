@@ -7,7 +7,7 @@ from vitrail.text import fold
 
 FLOORS = ("floor", "group_floor")
 _APPROVALS = ("automatic", "required", "independent")
-LIMITED = (*FLOORS, "non_inferiority", "fairness", "calibration", "stress")
+LIMITED = (*FLOORS, "non_inferiority", "fairness", "ceiling", "calibration", "stress")
 
 
 def looser(new: Json, old: Json) -> Iterator[str]:

@@ -5,24 +5,25 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from vitrail.data.image import Image
 from vitrail.files import Json
-from vitrail.models.explain import DELETED, RANDOM, Explainer
+from vitrail.imaging.image import Image
+from vitrail.models.explain import DELETED, RANDOM
 from vitrail.models.heat_map import draw
 from vitrail.models.predictor import Predictor
-from vitrail.models.preprocessing import Frames
-from vitrail.models.stress import STRESSES, stressed
 from vitrail.progress import progress
 from vitrail.release.assessment import Tested
 from vitrail.stats.bootstrap import REPLICATES, TAIL, bounds
 from vitrail.stats.estimates import Engine, Estimate
+from vitrail.stats.measuring import mean_level, measure_exactly
+from vitrail.text import metric_name
 
-_PICTURES = 6
+_PICTURES, _RANKED = 6, 500
 _EXPLAINED_FRAMES, _FEWEST_EXPLAINED = 200, 4  # bags are long, so fewer of them are explained
 _FEWEST_TIMED, _MOST_TIMED, _TIMING_SECONDS = 7, 25, 1
 
@@ -33,8 +34,8 @@ class Probe:
     tested: Tested
     images: list[list[Image]]  # of each case
 
-    def _frames(self, place: int) -> list[Frames]:
-        return self.predictor.frames(self.images[place])
+    def _case(self, place: int) -> Any:
+        return self.predictor.prepare(self.images[place], self.tested.targets.iloc[place])
 
     def _shuffled(self) -> pd.DataFrame:
         """Each case's patient and decision, by place."""
@@ -46,8 +47,8 @@ class Probe:
             return
         clean, random = self.tested.only(places), np.random.default_rng(0)
         unstressed = clean.scored
-        for name in progress("stress tests", len(STRESSES), STRESSES):
-            cases = ([stressed(own, name, random) for own in self._frames(n)] for n in places)
+        for name in progress("stress tests", len(stresses := self.predictor.stresses), stresses):
+            cases = (self.predictor.stressed(self._case(n), name, random) for n in places)
             results = self.predictor.examine(cases)[0].set_axis(clean.results.index)
             engine = Engine(replace(clean, results=results).scored, clean.patients)
             for estimate in engine.overall(["stress"], unstressed):
@@ -55,15 +56,17 @@ class Probe:
 
     def explanations(self, most_cases: int) -> tuple[Json | None, dict[int, Json]]:
         """How the methods fare against chance, and by place some pictures."""
+        if (explainer := self.predictor.explainer) is None:
+            return None, self._examples(min(most_cases, _PICTURES))
         own = self._shuffled().drop_duplicates("patient")
         turns = (
             own.groupby("decision").cumcount().sort_values(kind="stable")
         )  # each decision in turn
-        explainer, random, frames = Explainer(self.predictor), np.random.default_rng(0), 0
+        random, frames = np.random.default_rng(0), 0
         curves = []
         pictures: dict[int, Json] = {}
         for place in turns.index[:most_cases]:
-            explanation = explainer.explain(self._frames(place))
+            explanation = explainer.explain(self._case(place))
             curves.append(explainer.deletion(explanation, random))
             if len(pictures) < _PICTURES:
                 jpeg = base64.b64encode(draw(explanation, ".jpg")).decode()
@@ -90,6 +93,22 @@ class Probe:
             )
         return {"patients": len(curves), "deleted": DELETED, "methods": methods}, pictures
 
+    def _examples(self, count: int) -> dict[int, Json]:
+        """Evenly spaced from the worst case to the best."""
+        places = np.sort(self._shuffled().index[:_RANKED])
+        each, metric = np.arange(len(places)), self.tested.kind.metrics[0]
+        measured = measure_exactly(self.tested.only(places).scored, each, list(each[:, None]))
+        levels = pd.Series([mean_level(own, metric) for own in measured], places).sort_values()
+        levels = levels.dropna() if levels.notna().any() else levels
+        pictures = {}
+        for rank in np.unique(np.linspace(0, len(levels) - 1, count).round().astype(int)).tolist():
+            place, level = int(levels.index[rank]), levels.iloc[rank]
+            jpeg = base64.b64encode(self.predictor.picture(self._case(place), ".jpg")[1]).decode()
+            caption = f"Case {rank + 1} of {len(levels)}, from the worst: "
+            caption += f"{metric_name(metric)} {level:.3f}."
+            pictures[place] = {"jpeg": jpeg, "about": "", "caption": caption * bool(level == level)}
+        return pictures
+
     def latency(self) -> Json:
         """Milliseconds from one case's decoded images to its result, as served."""
         self.predictor.tighten()
@@ -103,5 +122,5 @@ class Probe:
                 break
         drawn = np.random.default_rng(0).choice(times, (REPLICATES, len(times)))
         low, high = bounds(value := float(np.median(times)), np.sort(np.median(drawn, axis=1)))
-        device = "a GPU" if self.predictor.network.mean.is_cuda else "a CPU"
+        device = "a GPU" if self.predictor.device.type == "cuda" else "a CPU"
         return {"value": value, "low": low, "high": high, "device": device}

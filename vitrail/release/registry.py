@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from vitrail.backends.mlflow_alias import aliased
 from vitrail.errors import InputError, VitrailError
 from vitrail.files import Json, json_bytes, new_folder
-from vitrail.models.bundle import Bundle, identity_of
+from vitrail.models.bundle import identity_of
 from vitrail.project.layout import Project
 from vitrail.project.shelf import published
 from vitrail.release.ledger import Ledger, append, read_ledger, record
@@ -89,11 +89,9 @@ def register_anew(project: Project) -> list[int]:
     ):
         mlflow, identity = tracker(project), ledger.identity(version)
         if not mlflow.has_model(place := ledger.models[version]["mlflow"], identity):
-            bag = Bundle.load(folder := published(project, identity), identity).preprocessing[
-                "bag_column"
-            ]
+            folder = published(project, identity)
             with mlflow.run(place["name"], {"trained_in": place["run"]}) as run:
-                place = mlflow.register(run, place["name"], folder, identity, bag)
+                place = mlflow.register(run, place["name"], folder, identity)
             record(project, {"event": "registered", "version": version, "mlflow": place})
             moved.append(version)
     if moved:

@@ -1,11 +1,13 @@
 """The monitor's timelines."""
 
+import math
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 from vitrail.files import Json
 from vitrail.release.ledger import Ledger
 from vitrail.reports.plots import Plot
+from vitrail.stats.scored import RANGES
 from vitrail.text import group_name, metric_name
 
 _KINDS = ("scores", "embedding", "image", "population", "acquisition")
@@ -96,7 +98,7 @@ def _performance(windows: _Timeline, metric: str, policy: Json) -> list[Plot]:
     doubt = windows.plot("Cases in doubt", "share")
     for style, key in (("first", "abstains"), ("second", "unfamiliar")):
         windows.line(doubt, style, [own[key] for own in windows.summaries], key)
-    return [level, doubt]
+    return [level, doubt] if metric not in RANGES else [doubt]
 
 
 def _fairness(reviews: _Timeline, policy: Json) -> list[Plot]:
@@ -111,7 +113,11 @@ def _fairness(reviews: _Timeline, policy: Json) -> list[Plot]:
     for metric, group in worst[:_MOST_GAPS]:
         figures = series[metric, group]
         reach = max(max(-own["low"], own["high"]) for own in filter(None, figures))
-        reach = next(most for most in (0.2, 0.5, 1) if reach <= most)
+        reach = (
+            next(most for most in (0.2, 0.5, 1) if reach <= most)
+            if reach <= 1
+            else math.ceil(reach)
+        )
         plots.append(reviews.plot(group, f"{metric_name(metric)} less the rest's", -reach, reach))
         limit = policy["fairness"].get(metric)
         reviews.limit(plots[-1], limit and -limit, "limit")

@@ -8,12 +8,18 @@ from vitrail.data.groups import in_reading_order
 from vitrail.files import Json
 from vitrail.reports import plots
 from vitrail.stats.evaluation import Evaluation
+from vitrail.stats.scored import RANGES
 from vitrail.text import group_name
 
 
-def axis_start(lows: Iterable[float | None]) -> float:
-    """Of a forest plot whose intervals begin at `lows`."""
-    return math.floor(10 * min([0.5, *(low for low in lows if low is not None)])) / 10
+def axis_ends(estimates: Iterable[Json]) -> tuple[float, float]:
+    """Of a forest plot."""
+    known = [own for own in estimates if own["value"] is not None]
+    if known and known[0]["name"] in RANGES:
+        return math.floor(min(own["low"] for own in known)), math.floor(
+            max(own["high"] for own in known)
+        ) + 1
+    return math.floor(10 * min([0.5, *(own["low"] for own in known)])) / 10, 1.0
 
 
 def card_context(evaluation: Evaluation, judgement: Json | None, problem: Json) -> Json:
@@ -61,9 +67,7 @@ def card_page(context: Json, datasheet: Json, standing: Json | None = None) -> J
             "datasheet": datasheet,
             "standing": standing,
             "metric_names": metrics,
-            "axis_start": lambda table: axis_start(
-                own[metrics[0]]["low"] for own in table.values()
-            ),
+            "axis_ends": lambda table: axis_ends(own[metrics[0]] for own in table.values()),
             "group_name": group_name,
             "plots": {name: plots.of_class(own) for name, own in details["curves"].items()},
             "deletion": details.get("explanations") and plots.deletion(details["explanations"]),

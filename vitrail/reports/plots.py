@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from vitrail.files import Json
+from vitrail.stats.detection import FALSE_ALARMS
 
 
 @dataclass
@@ -31,6 +32,13 @@ class Plot:
 
 
 def of_class(curves: Json) -> list[Plot]:
+    if "froc" in curves:
+        return [
+            Plot("Precision at IoU 0.5", "recall", "precision").add("first", curves["precision"]),
+            Plot("FROC", "false alarms an image", "sensitivity", FALSE_ALARMS[-1]).add(
+                "first", curves["froc"]
+            ),
+        ]
     diagonal, bins, risks = [(0, 0), (1, 1)], curves["calibration"], curves["decision"]
     roc = (
         Plot("ROC", "1 - specificity", "sensitivity")

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 class HeatMap(BaseModel):
-    about: str = Field(description="The class that it explains.")
+    about: str = Field(description="The class that it explains; empty if it shows the prediction.")
     png: str = Field(description="In base64.")
 
 
@@ -32,7 +32,13 @@ class Answer(BaseModel):
     id: str = Field(description="Its name in the prediction log, and for a later label.")
     model: int = Field(description="The version that answered.")
     prediction: str = Field(description="Not a decision if `abstain` or `unfamiliar` is true.")
-    scores: dict[str, float] = Field(description="Calibrated probabilities, by class.")
+    scores: dict[str, float] = Field(
+        description="Calibrated probabilities by class, or measurements that `units` lists."
+    )
+    units: dict[str, str] = Field({}, description="In UCUM.")
+    objects: list[Json] = Field([], description="Of a detection, as COCO's results.")
+    files: dict[str, str] = Field({}, description="Masks, images or fields, in base64.")
+    simulated: bool = Field(False, description="The measurement was simulated from the image.")
     possible: list[str] = Field(description="The classes that are not ruled out.")
     abstain: bool = Field(description="Other answers than `prediction` are not ruled out.")
     unfamiliar: bool = Field(description="The image is unlike those that the model was built on.")
@@ -52,7 +58,8 @@ _FORM = {
         "file": {
             "type": "string",
             "format": "binary",
-            "description": "DICOM, PNG, JPEG, TIFF, BMP or NIfTI. Repeat it for a series or a bag.",
+            "description": "DICOM, PNG, JPEG, TIFF, BMP or NIfTI. Repeat it for a series, bag or "
+            "pair.",
         },
         **{name: {"type": "string"} for name in ("patient", "study", "accession")},
         "heat_map": {"type": "boolean", "default": False},

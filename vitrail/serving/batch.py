@@ -9,12 +9,13 @@ from typing import Any
 import pandas as pd
 
 from vitrail.data.decode import Unreadable, read_source
+from vitrail.data.encode import encode
 from vitrail.data.manifest import Manifest
 from vitrail.data.parallel import map_files
 from vitrail.errors import InputError
 from vitrail.files import Json, new_folder
-from vitrail.models.predictor import Predictor
-from vitrail.models.preprocessing import Frames
+from vitrail.models.bundle import Bundle
+from vitrail.models.predictor import Predictor, Products
 from vitrail.serving.reading import read_case
 from vitrail.text import some
 
@@ -52,21 +53,39 @@ class ScoredBatch:
         return cls(results.set_axis(list(traits)), places, [*traits.values()], inputs, unreadable)
 
 
-def score_and_explain(predictor: Predictor, manifest: Manifest, folder: Path) -> ScoredBatch:
-    """The results also name each case's heat map in `folder`, and the class that it is about."""
-    from vitrail.models.explain import Explainer
-    from vitrail.models.heat_map import draw
+@dataclass(frozen=True)
+class Saving:
+    """Where predictions that are files go."""
 
-    explainer = Explainer(predictor)
+    folder: Path
+    stems: Mapping[object, str]  # by case
+    model: str
+    as_nifti: bool
+
+    def save(self, row: object, products: Products, paths: Sequence[Path]) -> str:
+        """Returns the files' names."""
+        files = encode(products(), [read_source(path) for path in paths], self.model, self.as_nifti)
+        for end, content in files.items():
+            (path := self.folder / f"{self.stems[row]}{end}").parent.mkdir(
+                parents=True, exist_ok=True
+            )
+            path.write_bytes(content)
+        return "|".join(self.stems[row] + end for end in files)
+
+
+def score_and_explain(
+    predictor: Predictor, manifest: Manifest, folder: Path, saving: Saving | None
+) -> ScoredBatch:
+    """The results also name each case's picture in `folder`, and the class that it is about."""
     rows: list[dict[str, str]] = []
     with new_folder(folder) as scratch:
 
-        def explain(case: list[Frames]) -> None:
-            explanation, name = explainer.explain(case), f"map-{len(rows) + 1}.png"
-            (scratch / name).write_bytes(draw(explanation, ".png"))
-            rows.append({"explanation": str(folder / name), "explained": explanation.about})
+        def explain(case: Any) -> None:
+            (about, picture), name = predictor.picture(case, ".png"), f"map-{len(rows) + 1}.png"
+            (scratch / name).write_bytes(picture)
+            rows.append({"explanation": str(folder / name), "explained": about})
 
-        batch = score_files(predictor, manifest, each=explain)
+        batch = score_files(predictor, manifest, each=explain, saving=saving)
     return replace(batch, results=batch.results.join(pd.DataFrame(rows, batch.results.index)))
 
 
@@ -74,10 +93,11 @@ def score_files(
     predictor: Predictor,
     manifest: Manifest,
     measured: bool = False,
-    each: Callable[[list[Frames]], None] = lambda case: None,
+    each: Callable[[Any], None] = lambda case: None,
+    saving: Saving | None = None,
 ) -> ScoredBatch:
-    cases = cases_in(manifest, predictor.preprocessing.bag_column)
-    scores = score_cases(predictor, manifest.root, cases, measured, each)
+    cases = cases_in(manifest, predictor.bundle)
+    scores = score_cases(predictor, manifest.root, cases, measured, each, saving=saving)
     return ScoredBatch.of([scores], manifest.root, cases)
 
 
@@ -86,13 +106,15 @@ def score_cases(
     root: Path,
     cases: Cases,
     measured: bool = False,
-    each: Callable[[list[Frames]], None] = lambda case: None,
+    each: Callable[[Any], None] = lambda case: None,
     mapper: Callable[..., Iterator[Any]] = map_files,
+    saving: Saving | None = None,
 ) -> Scores:
     traits: dict[object, Json] = {}
     unreadable: list[str] = []
+    outputs: list[str] = []
 
-    def load(names: list[str]) -> tuple[list[Frames], Json] | str:
+    def load(names: list[str]) -> tuple[Any, Json] | str:
         if not all(names):
             return "a row that names no image"
         opened: list[Path] = []
@@ -107,26 +129,42 @@ def score_cases(
         except Unreadable as error:  # the rest of a bag could look falsely clear
             return f"{opened[-1]}: {error}"
 
-    def readable() -> Iterator[list[Frames]]:
+    def readable() -> Iterator[Any]:
         outcomes = mapper("scoring", load, list(cases.values()))
         for row, outcome in zip(cases, outcomes, strict=True):
             if isinstance(outcome, str):
                 unreadable.append(outcome)
             else:
-                frames, traits[row] = outcome
-                each(frames)
-                yield frames
+                case, traits[row] = outcome
+                each(case)
+                yield case
+
+    def deliver(products: Products) -> None:
+        assert saving
+        row = next(reversed(traits))
+        paths = [root / name for name in cases[row]]
+        try:
+            outputs.append(saving.save(row, products, paths))
+        except Unreadable as error:
+            unreadable.append(f"{paths[0]}: {error}")
+            outputs.append("")
 
     stream = readable()
-    first = next(stream, None)
-    return Scores(predictor.examine(chain([first], stream)) if first else None, traits, unreadable)
+    if (first := next(stream, None)) is None:
+        return Scores(None, traits, unreadable)
+    results, places = predictor.examine(chain([first], stream), deliver if saving else None)
+    return Scores(
+        (results.assign(output=outputs) if saving else results, places), traits, unreadable
+    )
 
 
-def cases_in(manifest: Manifest, column: str | None) -> Cases:
-    """`column` joins rows into a bag."""
-    images = manifest.images
+def cases_in(manifest: Manifest, bundle: Bundle) -> Cases:
+    images, column = manifest.images, bundle.bag_column
     if column is None:
-        return {row: [image] for row, image in images.items()}
+        others: Any = [manifest.column(role) for role in bundle.kind.roles[1:]]
+        return {
+            row: list(own) for row, *own in zip(images.index, images.tolist(), *others, strict=True)
+        }
     if (bags := manifest.column(column)) is None:
         raise InputError(
             f"This model scores all images with the same `{column}` together. Give it a manifest "

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -16,7 +16,7 @@ from vitrail.data.groups import to_groups
 from vitrail.data.manifest import DICOM, is_header
 from vitrail.errors import InputError
 from vitrail.files import Json
-from vitrail.models.preprocessing import Frames
+from vitrail.models.bundle import Bundle
 from vitrail.problem.config import Config
 from vitrail.project.key import Key
 from vitrail.serving.reading import read_case
@@ -34,12 +34,14 @@ class Upload:
     files: Sequence[bytes]
     fields: Mapping[str, str] = field(default_factory=dict)
     heat_map: bool = False
+    products: bool = True  # the files that the model makes, if it makes any
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
 
 
 @dataclass(frozen=True)
 class Case:
-    frames: list[Frames]
+    prepared: Any
+    sources: list[Sequence[bytes]]  # of each image
     traits: Json
     groups: dict[str, str]
     names: Json  # pseudonyms, as the log takes them
@@ -92,7 +94,8 @@ class Intake:
 
     def read(self, upload: Upload, predictor: "Predictor", names: Json) -> Case:
         bands = predictor.bundle.bands
-        frames, traits = read_case(predictor, _sources(upload.files, predictor), measured=True)
+        sources = _sources(upload.files, predictor.bundle)
+        prepared, traits = read_case(predictor, sources, measured=True)
         cells = self.identify(upload, list(bands))
         groups = {
             column: _group(column, cells[column][:MAX_FIELD], self.missing, tuple(edges or ()))
@@ -101,7 +104,7 @@ class Intake:
         }
         known = set(map(_field_key, (*_IDS, *bands)))
         ignored = [name for name in upload.fields if _field_key(name) not in known]
-        return Case(frames, traits, groups, names, ignored)
+        return Case(prepared, sources, traits, groups, names, ignored)
 
 
 def _keyword(column: str) -> str:
@@ -113,19 +116,26 @@ def _group(column: str, cell: str, missing: Sequence[str], edges: Sequence[float
     return str(to_groups(column, pd.Series([cell], dtype=str), missing, edges or None).iloc[0])
 
 
-def _sources(files: Sequence[bytes], predictor: "Predictor") -> list[Sequence[bytes]]:
+def _sources(files: Sequence[bytes], bundle: Bundle) -> list[Sequence[bytes]]:
     """Each image of the case: a file, or the files of a series."""
-    preprocessing = predictor.preprocessing
-    if len(files) == 1:
+    roles = bundle.kind.roles
+    if len(files) == len(roles) == 1:
         return [files]
     headers = [header_of([content], ["PatientID", "SeriesInstanceUID"]) for content in files]
-    if len({header.get("PatientID") for header in headers} - {None}) > 1:
+    if len({header.get("PatientID") for header in headers} - {None}) > len(roles):
         raise Unreadable("has files of several patients")
     series: dict[object, list[bytes]] = {}
     for place, (content, header) in enumerate(zip(files, headers, strict=True)):
-        joins = preprocessing.stacks and is_dicom(content)
+        joins = bundle.stacks and is_dicom(content)
         series.setdefault(header["SeriesInstanceUID"] if joins else place, []).append(content)
-    if len(series) > 1 and not preprocessing.bag_column:
-        takes = "one volume or DICOM series" if preprocessing.stacks else "one image"
-        raise InputError(f"Expected {takes}, found {len(series)}. Send each in its own request.")
+    if len(series) != len(roles) and not bundle.bag_column:
+        takes = "volume or DICOM series" if bundle.stacks else "image"
+        if len(roles) > 1:
+            raise InputError(
+                f"Expected the {' and then the '.join(roles)} {takes}, found {len(series)}. "
+                "Repeat `file`."
+            )
+        raise InputError(
+            f"Expected one {takes}, found {len(series)}. Send each in its own request."
+        )
     return list(series.values())

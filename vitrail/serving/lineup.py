@@ -3,14 +3,11 @@
 import logging
 import uuid
 from contextlib import suppress
-from copy import deepcopy
 from dataclasses import dataclass
-from functools import cached_property
 
 from vitrail.errors import CheckFailed, InputError, VitrailError
 from vitrail.files import Json
-from vitrail.models.explain import Explainer
-from vitrail.models.predictor import Predictor
+from vitrail.models.predictor import Predictor, load_predictor
 from vitrail.project.layout import Project
 from vitrail.project.shelf import published
 from vitrail.release.ledger import Ledger, append, ledger_head, read_ledger, record
@@ -23,11 +20,7 @@ log = logging.getLogger(__name__)
 class Model:
     version: int
     predictor: Predictor
-
-    @cached_property
-    def explainer(self) -> Explainer:
-        """It alters the network as it works, so it has its own."""
-        return Explainer(deepcopy(self.predictor))
+    identity: str
 
 
 @dataclass(frozen=True)
@@ -121,9 +114,9 @@ class Follower:
     def _load(self, ledger: Ledger, version: int) -> Model:
         if version not in self._models:
             identity = ledger.identity(version)
-            predictor = Predictor(published(self.project, identity), identity)
+            predictor = load_predictor(published(self.project, identity), identity)
             predictor.tighten()
-            self._models[version] = Model(version, predictor)
+            self._models[version] = Model(version, predictor, identity)
         return self._models[version]
 
 

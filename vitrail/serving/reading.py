@@ -1,12 +1,12 @@
 """From the contents of one case's files to what the model and the monitor take."""
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 from vitrail.data.decode import Unreadable, decode
 from vitrail.data.measures import measure
 from vitrail.files import Json
-from vitrail.models.preprocessing import Frames
+from vitrail.imaging.image import Image
 from vitrail.monitoring.features import image_traits
 
 if TYPE_CHECKING:
@@ -15,15 +15,19 @@ if TYPE_CHECKING:
 
 def read_case(
     predictor: "Predictor", sources: Iterable[Sequence[bytes]], measured: bool
-) -> tuple[list[Frames], Json]:
+) -> tuple[Any, Json]:
     """Each source is a file, or the files of a series."""
-    frames, measures, first = [], [], None
-    for source in sources:
-        image = decode(source, predictor.bundle.decoding)
-        if refusal := predictor.preprocessing.refusal(image):
-            raise Unreadable(refusal)
-        frames.append(predictor.preprocessing.frames(image))
-        if measured:
-            first = first or image
-            measures.append(measure(image, letters=False))
-    return frames, image_traits(measures, first) if first else {}
+    measures, first = list[dict[str, float]](), list[Image]()
+
+    def images() -> Iterator[Image]:
+        for source in sources:
+            image = decode(source, predictor.bundle.decoding)
+            if refusal := predictor.refusal(image):
+                raise Unreadable(refusal)
+            first[:] = first or [image]
+            if measured and predictor.bundle.kind.watches_pixels:
+                measures.append(measure(image, letters=False))
+            yield image
+
+    case = predictor.prepared(images())
+    return case, image_traits(measures, first[0]) if measured else {}

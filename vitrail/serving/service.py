@@ -6,18 +6,19 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, zip_longest
 
 import pandas as pd
 import torch
 from threadpoolctl import threadpool_limits
 
 from vitrail.data.decode import Unreadable, load_decoders
+from vitrail.data.encode import encode
 from vitrail.data.parallel import cores
 from vitrail.errors import Unavailable, VitrailError
 from vitrail.files import Json
 from vitrail.models.bundle import Bundle
-from vitrail.models.heat_map import draw
+from vitrail.models.predictor import Products
 from vitrail.monitoring.log import SHADOW, UNREADABLE, PredictionLog
 from vitrail.monitoring.retention import expire
 from vitrail.problem.config import Config
@@ -41,6 +42,7 @@ class _Job:
     role: str
     case: Case
     heat_map: bool
+    products: bool
     reply: Future[Json]
 
 
@@ -85,12 +87,17 @@ class Service(ExitStack):
         self._readers.submit(self._read, upload, lineup.champion, lineup, reply)
         return reply
 
-    def heat_map(self, upload: Upload, version: int) -> Json:
-        """For a case that is logged already. There is none if that model is no longer loaded."""
+    def extras(self, upload: Upload, version: int, heat_map: bool) -> Json:
+        """The files and picture of a case that is logged, unless that model is no longer loaded."""
         if (model := self.lineup.holds(version)) is None:
             return {}
-        case = self.intake.read(upload, model.predictor, {})
-        return self._drawer.submit(_heat_map, model, case).result()
+        predictor, made = model.predictor, list[Products]()
+        if not (heat_map or predictor.bundle.kind.writes_files):
+            return {}
+        case = self.intake.read(upload, predictor, {})
+        if predictor.bundle.kind.writes_files:
+            predictor.examine([case.prepared], made.append)
+        return self._drawer.submit(_extras, model, case, heat_map, *made).result()
 
     def _read(self, upload: Upload, champion: Model, lineup: Lineup, reply: Future[Json]) -> None:
         model, other, role = champion, lineup.challenger, "champion"
@@ -108,7 +115,7 @@ class Service(ExitStack):
                     self.log.add([_row(self.intake.source(upload), model, UNREADABLE)])
             reply.set_exception(error)
             return
-        self._jobs.put(_Job(upload.id, model, role, case, upload.heat_map, reply))
+        self._jobs.put(_Job(upload.id, model, role, case, upload.heat_map, upload.products, reply))
         if other:
             self._shadow(upload, other, names)
 
@@ -117,7 +124,7 @@ class Service(ExitStack):
         if self._jobs.qsize() < self.config.serve.max_waiting / 2:
             with suppress(VitrailError):
                 case = self.intake.read(upload, model.predictor, names)
-                self._jobs.put(_Job(upload.id, model, SHADOW, case, False, Future()))
+                self._jobs.put(_Job(upload.id, model, SHADOW, case, False, False, Future()))
                 return
         self.metrics.shadow_skipped.inc()
 
@@ -132,7 +139,10 @@ class Service(ExitStack):
 
     def _score(self, model: Model, jobs: list[_Job]) -> None:
         try:
-            results, places = model.predictor.examine(job.case.frames for job in jobs)
+            made: list[Products] = []
+            results, places = model.predictor.examine(
+                (job.case.prepared for job in jobs), made.append
+            )
             rows = [
                 _row(job.id, model, job.role) | job.case.entry(result, place)
                 for job, result, place in zip(
@@ -141,10 +151,10 @@ class Service(ExitStack):
             ]
             self._write(rows)
             self.metrics.scored(rows)
-            for job, row in zip(jobs, rows, strict=True):
+            for job, row, products in zip_longest(jobs, rows, made):
                 answer = answer_of(row, model.predictor.bundle) | {"ignored": job.case.ignored}
-                if job.heat_map:
-                    self._drawer.submit(_reply_with_heat_map, job, answer)
+                if (products := products if job.products else None) or job.heat_map:
+                    self._drawer.submit(_reply_with_extras, job, answer, products)
                 else:
                     job.reply.set_result(answer)
         except Exception as error:
@@ -172,15 +182,22 @@ class Service(ExitStack):
             raise Unavailable(self.log_fault) from None
 
 
-def _heat_map(model: Model, case: Case) -> Json:
-    explanation = model.explainer.explain(case.frames)
-    picture = base64.b64encode(draw(explanation, ".png")).decode()
-    return {"heat_map": {"about": explanation.about, "png": picture}}
+def _extras(model: Model, case: Case, heat_map: bool, products: Products | None = None) -> Json:
+    extras: Json = {}
+    if products:
+        files = encode(products(), case.sources, model.identity)
+        extras["files"] = {
+            f"prediction{end}": base64.b64encode(own).decode() for end, own in files.items()
+        }
+    if heat_map:
+        about, picture = model.predictor.picture(case.prepared, ".png")
+        extras["heat_map"] = {"about": about, "png": base64.b64encode(picture).decode()}
+    return extras
 
 
-def _reply_with_heat_map(job: _Job, answer: Json) -> None:
+def _reply_with_extras(job: _Job, answer: Json, products: Products | None) -> None:
     try:
-        job.reply.set_result(answer | _heat_map(job.model, job.case))
+        job.reply.set_result(answer | _extras(job.model, job.case, job.heat_map, products))
     except Exception as error:
         job.reply.set_exception(error)
 

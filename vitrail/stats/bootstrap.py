@@ -92,6 +92,18 @@ def unseen_errors(replicates: Floats, support: Floats, paired: bool, random: Any
     return np.asarray(added - added.mean() * (1 - 1 / classes))
 
 
+def unseen_spread(replicates: Floats, patients: float, random: Any) -> Floats:
+    """As `unseen_errors`, for the replicates of one mean of measurements.
+
+    Few patients understate the spread, so the two halves lie three deviations from the mean.
+    """
+    from scipy.special import stdtrit
+
+    reach = max(3, 1.3 * stdtrit(patients - 1, 1 - TAIL)) if patients > 1 else np.nan
+    worst, best = _halves(random, np.array(0.5), (2, len(replicates)))
+    return np.asarray(reach * replicates.std() * (patients + 1) ** 0.5 * (best - worst) / patients)
+
+
 def _halves(random: Any, prior: Floats, shape: tuple[int, ...]) -> Any:
     if (prior == 0.5).all():  # the same distribution, in a quarter of the time
         return random.standard_normal(shape) ** 2 / 2

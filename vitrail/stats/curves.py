@@ -6,7 +6,7 @@ from vitrail.files import Json
 from vitrail.stats import binary
 from vitrail.stats.bootstrap import TAIL, resample
 from vitrail.stats.estimates import Engine
-from vitrail.stats.scored import Codes, Flags, Floats, ScoredShares, Tally
+from vitrail.stats.scored import Codes, Flags, Floats, ScoredMeans, Tally
 
 RISKS = np.array([*range(1, 10), *range(10, 95, 5)]) / 100  # at which one might act
 _ROC_POINTS = 300
@@ -14,7 +14,7 @@ _ROC_POINTS = 300
 
 def shares(names: list[str], values: Flags, among: Flags, patients: Codes) -> dict[str, Json]:
     """By name, a share with its interval."""
-    engine = Engine(ScoredShares(tuple(names), values, among), patients)
+    engine = Engine(ScoredMeans(tuple(names), {"share": np.where(among, values, np.nan)}), patients)
     found = engine.overall(["class" if len(names) > 1 else "level"])
     return {
         name: {"value": e.value, "low": e.low, "high": e.high, "patients": e.classes.get(name, 0)}

@@ -9,9 +9,24 @@ import numpy as np
 import pandas as pd
 
 from vitrail.files import Json
-from vitrail.stats.bootstrap import MIN_CLASS_PATIENTS, REPLICATES, bounds, unseen_errors
+from vitrail.stats.bootstrap import (
+    MIN_CLASS_PATIENTS,
+    REPLICATES,
+    bounds,
+    unseen_errors,
+    unseen_spread,
+)
 from vitrail.stats.measuring import Measured, measure
-from vitrail.stats.scored import FOR_LOWER_BOUND, SHARES, Codes, Flags, Floats, Scored
+from vitrail.stats.scored import (
+    FOR_LOWER_BOUND,
+    GRADED,
+    RANGES,
+    SHARES,
+    Codes,
+    Flags,
+    Floats,
+    Scored,
+)
 
 UNKNOWN = "unknown"  # the group of cases whose attribute is not known
 MOST_INTERSECTIONS = 200  # of two attributes; the largest are kept
@@ -188,21 +203,30 @@ class Engine:
         """Sorted. The lower half is for a lower bound, and the upper half for an upper one."""
         random = np.random.default_rng([self.seed, 1])  # so that no estimate depends on another
 
+        least, most = RANGES.get(name, (0, 1))
+        patients = float(own.weight[name][used].min())
+        graded = name in GRADED and (name in RANGES or patients >= MIN_CLASS_PATIENTS)
+
         def parts(side: Measured) -> tuple[Floats, Floats]:
-            high = side.replicates[name][used]
+            high, weight = side.replicates[name][used], side.weight[name][used]
             low = side.replicates.get(name + FOR_LOWER_BOUND, side.replicates[name])[used]
-            unseen = unseen_errors(high, side.weight[name][used], paired, random)
+            if graded:
+                unseen = unseen_spread(high.mean(axis=0), weight.mean(), random)
+            else:
+                unseen = unseen_errors(high, weight, paired, random)
             return np.stack([low.mean(axis=0), high.mean(axis=0)]), unseen
 
         seen, unseen = parts(own)
         if other is None:
-            ends = (seen + unseen).clip(0, 1)
+            ends = (seen + unseen).clip(least, most)
         else:
             theirs, more = parts(other)
             seen, unseen = seen - theirs[::-1], unseen - more
-            if paired and name not in SHARES:
+            if paired and graded:
+                unseen = unseen_spread(seen[1], patients, random)
+            elif paired and name not in SHARES:
                 # Where two models' scores visibly differ, resampling needs no help.
                 unseen *= max(0, 1 - seen[1].var() / (2 * unseen.var() + 1e-30)) ** 0.5
-            ends = (seen + unseen).clip(-1, 1)
+            ends = (seen + unseen).clip(least - most, most - least)
         ends.sort(axis=1)
         return np.sort(np.concatenate([ends[0, : REPLICATES // 2], ends[1, REPLICATES // 2 :]]))

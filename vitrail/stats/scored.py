@@ -11,10 +11,19 @@ Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Codes = NDArray[np.intp]
 
-LOWER_IS_BETTER = frozenset({"brier", "calibration_error"})
+CALIBRATION = frozenset({"brier", "calibration_error"})
+_ERRORS = {"hd95", "hd95_pixels", "volume_error", "diameter_error", "count_error", "nmse"}
+LOWER_IS_BETTER = CALIBRATION | _ERRORS | {"folding"}
+# Every other metric lies from 0 to 1.
+RANGES = dict.fromkeys(_ERRORS, (0, np.inf)) | dict.fromkeys(
+    ("psnr", "psnr_gain"), (-np.inf, np.inf)
+)
+RANGES |= dict.fromkeys(("dice_gain", "correlation", "ssim"), (-1, 1))
+# Means of a measurement, which varies by degrees from patient to patient.
+GRADED = frozenset({*RANGES, "dice", "surface_dice", "mask_dice", "folding"})
 DECISIONS = frozenset({"balanced_accuracy", "sensitivity", "specificity", "ppv", "npv"})
 # In these, one patient can count for nothing or for everything, however alike two models are.
-SHARES = DECISIONS | {"share"}
+SHARES = DECISIONS | {"share", "lesion_survival"}
 # After a metric's name: its replicates for the lower bound, where resampling would overstate it.
 FOR_LOWER_BOUND = ":low"
 
@@ -47,29 +56,31 @@ class Scored(Protocol):
         """Given `cells`, it may be coarser, if it varies in each as the exact one does."""
 
     def measure(self, sums: Floats) -> dict[str, Floats]:
-        """Each metric, in [0, 1] or NaN, from (size, ..., weightings). The first is the sample."""
+        """Each metric, or NaN, from (size, ..., weightings). The first is the sample."""
 
     def rests_on(self, class_: int) -> dict[str, Sequence[Flags]]:
         """For each metric, the sets of cases of which the smallest limits its precision."""
 
 
 @dataclass(frozen=True)
-class ScoredShares:
-    """For each name, the mean of a value in [0, 1] over some cases. Arrays are (cases, names)."""
+class ScoredMeans:
+    """Metrics that are means over cases. Each has (cases, classes), and NaN does not count."""
 
     classes: tuple[str, ...]
-    values: NDArray[Any]
-    among: Flags
+    values: Mapping[str, Floats]
     summed: Mapping[str, float] = field(default_factory=dict)
 
     def tally(self, class_: int, cells: Codes | None = None) -> Tally:
-        among = self.among[:, class_]
-        amounts = np.stack([self.values[:, class_] * among, among]).astype(float)
-        return Tally(np.broadcast_to([[0], [1]], amounts.shape), amounts, 2)
+        own = np.stack([values[:, class_] for values in self.values.values()])
+        amounts = np.concatenate([np.nan_to_num(own), ~np.isnan(own)])
+        return Tally(
+            np.broadcast_to(np.arange(len(amounts))[:, None], amounts.shape), amounts, len(amounts)
+        )
 
     def measure(self, sums: Floats) -> dict[str, Floats]:
+        totals, counts = np.split(sums, 2)
         with np.errstate(invalid="ignore"):
-            return {"share": sums[0] / sums[1]}
+            return dict(zip(self.values, totals / counts, strict=True))
 
     def rests_on(self, class_: int) -> dict[str, Sequence[Flags]]:
-        return {"share": [self.among[:, class_]]}
+        return {name: [~np.isnan(values[:, class_])] for name, values in self.values.items()}

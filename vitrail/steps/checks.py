@@ -7,12 +7,12 @@ from dataclasses import asdict, dataclass
 import pandas as pd
 
 from vitrail.audit.findings import Audited, Finding
-from vitrail.data.image import Image
 from vitrail.data.inventory import Inventory
 from vitrail.data.split import load_split
 from vitrail.data.store import Contents
 from vitrail.errors import CheckFailed
 from vitrail.files import Json, read_record, write_csv, write_record
+from vitrail.imaging.image import Image
 from vitrail.problem.config import Audit, Data
 from vitrail.problem.suites import load_suites
 from vitrail.project.key import Key, load_key
@@ -55,10 +55,30 @@ def stored_export(project: Project, step: str) -> Export:
 
 def validation(project: Project, export: Export) -> Json:
     from vitrail.backends.expectations import run_suites
-    from vitrail.data.suite_table import needs_images, suite_table
+    from vitrail.data.suite_table import TARGET_COLUMNS, needs_images, suite_table, target_table
 
-    inventory, arrays = export.inventory, export.contents.readings.arrays
-    suites, table = load_suites(project.suites), suite_table(inventory, arrays, export.data)
+    inventory, arrays, kind = (
+        export.inventory,
+        export.contents.readings.arrays,
+        export.contents.kind,
+    )
+    table = suite_table(inventory, arrays, export.data)
+    if kind.annotation and inventory.has_images:
+        names = export.key.pseudonyms("case", inventory.case_ids())
+        cases = export.contents.cases.set_index("case").loc[names].set_axis(table.index)
+        table = table.assign(**target_table(cases, kind))
+    # The standard suites serve every kind, and each kind has only some of these.
+    foreign = {*TARGET_COLUMNS, *["label"] * bool(kind.annotation)} - set(table)
+    suites = {
+        path: suite.model_copy(
+            update={
+                "expectations": [
+                    e for e in suite.expectations if e.kwargs.get("column") not in list(foreign)
+                ]
+            }
+        )
+        for path, suite in load_suites(project.suites).items()
+    }
     checks = run_suites(suites, table, lambda name: needs_images(name) and not inventory.has_images)
     if all(check["success"] is None for check in checks):
         message = "Every expectation is about images, and there are none. Add one on the table."

@@ -2,16 +2,18 @@
 
 import logging
 import shutil
+from collections.abc import Sequence
 from dataclasses import replace
 
 from vitrail.backends.dvc import holding_current
+from vitrail.errors import InputError
 from vitrail.files import Json, write_record
 from vitrail.project.layout import Project
 from vitrail.release.registry import tracker
 from vitrail.reports import write_report
-from vitrail.reports.model import axis_start
+from vitrail.reports.model import axis_ends
 from vitrail.steps.define import step_config
-from vitrail.steps.jobs import make_job, recording, training_rows
+from vitrail.steps.jobs import make_job, pretrained_part, recording, training_rows
 from vitrail.steps.prepare import open_store
 from vitrail.training.recipe import Recipe
 
@@ -20,9 +22,11 @@ log = logging.getLogger(__name__)
 FORMAT = 1
 
 
-def compare(project: Project, study: str, cnn: str, minutes: float | None) -> Json:
-    from vitrail.models.backbone import describe
-    from vitrail.models.device import best_device
+def compare(
+    project: Project, study: str | None, cnn: str, models: Sequence[str], minutes: float | None
+) -> Json:
+    from vitrail.networks.backbone import describe
+    from vitrail.networks.device import best_device
     from vitrail.training.comparison import arms_of, run_arm
     from vitrail.training.team import Team
 
@@ -30,9 +34,18 @@ def compare(project: Project, study: str, cnn: str, minutes: float | None) -> Js
         config, store, mlflow = step_config(project, "train"), open_store(project), tracker(project)
         rows, recipe = training_rows(project, store, config), Recipe(**config["train"])
         recipe = replace(recipe, max_minutes=minutes, steps=None) if minutes else recipe
-        arms, scratch = arms_of(study, recipe, cnn), project.artifact("checkpoints") / "compare"
+        kind = store.kind
+        if (study := study or kind.studies[0]) not in kind.studies:
+            raise InputError(
+                f"Expected a study of {', '.join(kind.studies)} for `{kind.name}`, found `{study}`."
+            )
+        arms, scratch = (
+            arms_of(study, recipe, cnn, models or kind.baselines),
+            project.artifact("checkpoints") / "compare",
+        )
         for arm in arms.values():  # a wrong name should not surface after an hour
-            describe(arm.model)
+            if part := pretrained_part(store, arm.model):
+                describe(part)
         experiment = config["problem"]
         results: list[Json] = []
         with mlflow.run(experiment, {"data_version": store.data_version}, name=study) as parent:
@@ -56,7 +69,5 @@ def compare(project: Project, study: str, cnn: str, minutes: float | None) -> Js
         "report": str(report),
     }
     write_record(report.with_suffix(".json"), FORMAT, result)
-    write_report(
-        report, "compare", result | {"axis_start": axis_start(arm["low"] for arm in results)}
-    )
+    write_report(report, "compare", result | {"axis_ends": axis_ends(results)})
     return result

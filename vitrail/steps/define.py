@@ -22,7 +22,7 @@ def resolved_files(project: Project, config: Config) -> dict[Path, bytes]:
         "split": {
             "split": config.split.model_dump(),
             "basis": config.data.model_dump(
-                include={"patient", "label", "label_map", "exclude", "image"}
+                include={"patient", "label", "annotation", "label_map", "exclude", "image"}
             ),
         },
         "audit": data | {"audit": config.audit.model_dump()},

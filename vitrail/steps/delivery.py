@@ -16,11 +16,11 @@ from vitrail.data.ingest import decode_recipe, gather, paths_of
 from vitrail.data.inventory import Inventory, take_inventory
 from vitrail.data.readings import method_of, take_readings
 from vitrail.data.split import split_cases
-from vitrail.data.store import reusable
+from vitrail.data.store import known_cases, reusable
 from vitrail.errors import InputError
 from vitrail.files import Json
 from vitrail.kinds import KINDS
-from vitrail.kinds.base import TargetRules
+from vitrail.kinds.base import Kind, TargetRules
 from vitrail.monitoring.changes import changes_between
 from vitrail.problem.config import Config, load_config
 from vitrail.project.key import Key, has_key, load_key
@@ -52,16 +52,28 @@ def receive(project: Project, path: Path) -> Delivery:
     )
     last = _last(project, config)
     require_consent(last.consent if last else [], inventory.consent, data.consent)
-    # A delivery may lack a class, or bring a new one. That is a difference, and no error.
-    targets = pd.concat([own.rows.target for own in (inventory, last) if own])
-    fitted = kind.fit(targets[targets != ""], TargetRules())
-    with suppress(InputError):
-        fitted = kind.fit(targets[targets != ""], data.target_rules)
+    store = project.artifact("ingest")
+
+    def fit(targets: pd.Series) -> Kind:
+        """A delivery may lack a class, or bring a new one. That is a difference, and no error."""
+        earlier = known_cases(store) if kind.annotation else last.rows if last else None
+        targets = targets if earlier is None else pd.concat([targets, earlier.target])
+        with suppress(InputError):
+            return kind.fit(targets[targets != ""], data.target_rules)
+        return kind.fit(targets[targets != ""], TargetRules())
+
     key = load_key(project) if has_key(project) else Key(secrets.token_bytes(32))
-    recipe, paths = decode_recipe(data), paths_of(inventory, manifest.root)
-    known = reusable(project.artifact("ingest"), method_of(recipe)) if paths else None
+    recipe, paths = decode_recipe(data), paths_of(inventory, manifest.root, kind)
+    known = reusable(store, method_of(recipe)) if paths else None
     contents = gather(
-        inventory, data, fitted, key.pseudonyms, lambda: take_readings(paths, recipe, known)
+        inventory,
+        data,
+        kind,
+        manifest.root,
+        store,
+        key.pseudonyms,
+        lambda: take_readings(paths, recipe, known),
+        fit,
     )
     export = Export(data, inventory, contents, key, lambda s: decode(read_source(paths[s]), recipe))
     return Delivery(export, last)

@@ -61,7 +61,7 @@ def _device() -> str:
     import torch
 
     from vitrail.data.parallel import cores
-    from vitrail.models.device import best_device, has_bf16
+    from vitrail.networks.device import best_device, has_bf16
 
     device = best_device()
     if device.type != "cuda" and Path("/dev/nvidia0").exists():
@@ -110,16 +110,17 @@ def _config(project: Project) -> str:
 
 
 def _weights(project: Project) -> str:
-    from vitrail.models.backbone import VOLUME_VIT, cached_weights
+    from vitrail.networks.backbone import VOLUME_VIT, cached_weights
 
-    train = load_config(project.params).train
+    config = load_config(project.params)
+    train, part = config.train, config.pretrained_part
     if train.weights and not (project.root / Path(train.weights).expanduser()).is_file():
         raise InputError(f"train.weights names {train.weights}, which is not here. Copy it there.")
-    if train.weights or not train.pretrained or train.model == VOLUME_VIT:
+    if train.weights or not train.pretrained or part in (None, VOLUME_VIT):
         return "none to fetch"
-    if not cached_weights(train.model):
-        raise VitrailError(f"{train.model} is not on this machine yet. Run `vitrail weights`.")
-    return f"{train.model} is at hand"
+    if not cached_weights(str(part)):
+        raise VitrailError(f"{part} is not on this machine yet. Run `vitrail weights`.")
+    return f"{part} is at hand"
 
 
 def _sources(project: Project) -> str:

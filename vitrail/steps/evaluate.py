@@ -1,24 +1,22 @@
 """Score the candidate and its opponent on the test set."""
 
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from vitrail.data.bags import one_row_each
-from vitrail.data.image import Image
 from vitrail.data.split import SIDES
 from vitrail.data.store import group_column
 from vitrail.evidence.aggregates import keep_aggregates
 from vitrail.evidence.archive import REFERENCE, RESULTS, Archive, files_in
 from vitrail.files import Json, read_record, sha256_file, sha256_json, write_bytes, write_record
+from vitrail.imaging.image import Image
 from vitrail.models.bundle import Bundle, identity_of
 from vitrail.monitoring.features import MEASURES, Sample, all_traits, image_traits
 from vitrail.progress import progress
 from vitrail.project.key import load_key
 from vitrail.project.layout import Project
-from vitrail.project.shelf import published
 from vitrail.release.assessment import Tested
 from vitrail.release.ledger import read_ledger, record
 from vitrail.release.registry import PIN_FORMAT, trained_bundle, version_of
@@ -29,28 +27,28 @@ from vitrail.steps.card import PICTURES
 from vitrail.steps.define import step_config
 from vitrail.steps.external import evaluate_elsewhere
 from vitrail.steps.prepare import cases_with_sides, open_store
+from vitrail.steps.use import open_predictor
 
 if TYPE_CHECKING:
     from vitrail.models.predictor import Predictor
 
 
 def evaluate(project: Project) -> None:
-    from vitrail.models.predictor import Predictor
+    from vitrail.models.predictor import load_predictor
     from vitrail.release.probing import Probe
 
     config, store = step_config(project, "evaluate"), open_store(project)
     cases, folder = cases_with_sides(project, store), project.artifact("evaluate")
     test, candidate = (
-        one_row_each(cases[cases.side == "test"]),
+        store.kind.compose(one_row_each(cases[cases.side == "test"])),
         str(identity_of(trained_bundle(project))),
     )
-    predictor = Predictor(trained_bundle(project), candidate)
+    predictor = load_predictor(trained_bundle(project), candidate)
     test_set = sha256_json(sorted(zip(test.sources, test.target, strict=True)))
     digests = read_record(project.external_pin, PIN_FORMAT)["sets"]
     _record_use(project, candidate, {"test_set": test_set, "external": list(digests.values())})
-    mapped = store.images(test.sources.explode())
-    images = [list(islice(mapped, len(sources))) for sources in test.sources]
-    results, places = _examine(predictor, images)
+    images = store.images_of(test)
+    results, places = _examine(predictor, images, test)
     tested = Tested(predictor.bundle.kind, results, test.target, test.unit)
     opponent = read_record(project.opponent_pin, PIN_FORMAT)["bundle"]
     rival, obstacle = (
@@ -63,6 +61,7 @@ def evaluate(project: Project) -> None:
     attributes, acquisition = groups[store.attributes], groups.drop(columns=store.attributes)
     sources = test.sources.explode()
     measures = store.arrays.loc[sources, MEASURES].groupby(sources.index).mean()
+    kind = predictor.bundle.kind
     estimates, details = tested.assess(
         attributes, pd.concat([acquisition, _thirds(measures)], axis=1), rival
     )
@@ -75,20 +74,26 @@ def evaluate(project: Project) -> None:
     details |= tested.goals_met() | {"latency": probe.latency(), "test_set": test_set}
     details["about"] = _about(predictor.bundle, cases)
 
-    per_case = test[["case", "patient", "source", "target"]].join(tested.results)
+    per_case = test.filter(["case", "patient", "partner", "source", "target"]).join(tested.results)
     write_bytes(folder / "cases.parquet", per_case.to_parquet())
     shown = [
         own
-        | {"sources": test.sources[n], "truth": test.target[n], "decision": per_case.prediction[n]}
+        | {
+            "sources": test.sources[n],
+            "truth": kind.in_words(test.target[n]),
+            "decision": per_case.prediction[n],
+        }
         for n, own in pictures.items()
     ]
     write_record(folder / PICTURES, CARD_FORMAT, {"pictures": shown})
     seen = [
-        image_traits([own], case[0])
+        image_traits([own] * kind.watches_pixels, case[0])
         for own, case in zip(measures.to_dict("records"), images, strict=True)
     ]
     traits = all_traits(seen, places, groups, store.attributes)
-    Sample.of(results, traits, test.patient, anonymous=False).save(folder / REFERENCE)
+    Sample.of(results, traits, test.patient, anonymous=False).save(
+        folder / REFERENCE, test.filter(["partner"])
+    )
     about_data = store.data_version, store.synthetic
     evaluation = Evaluation(
         candidate, opponent, obstacle, *about_data, estimates + elsewhere, details
@@ -118,9 +123,11 @@ def _record_use(project: Project, candidate: str, used: Json) -> None:
 
 
 def _examine(
-    predictor: "Predictor", images: list[list[Image]]
+    predictor: "Predictor", images: list[list[Image]], test: pd.DataFrame
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    return predictor.examine(map(predictor.frames, progress("scoring", len(images), images)))
+    return predictor.examine(
+        map(predictor.prepare, progress("scoring", len(images), images), test.target)
+    )
 
 
 def _rival(
@@ -131,9 +138,7 @@ def _rival(
     test: pd.DataFrame,
 ) -> tuple[Scored | None, str | None]:
     """The opponent's results, or why there are none."""
-    from vitrail.models.predictor import Predictor
-
-    predictor = Predictor(published(project, identity), identity)
+    predictor = open_predictor(project, identity)
     opponent = predictor.bundle
     if not candidate.kind.comparable(opponent.kind):
         return None, "it was trained for another kind or other classes"
@@ -142,11 +147,13 @@ def _rival(
             None,
             "its images were decoded differently (data.max_side, data.tiles, or another release)",
         )
-    if any(
-        opponent.preprocessing[k] != candidate.preprocessing[k] for k in ("stacks", "bag_column")
-    ):
+    if (opponent.stacks, opponent.bag_column) != (candidate.stacks, candidate.bag_column):
         return None, "it takes another sort of case (single images, volumes, or data.bag)"
-    return candidate.kind.scored(_examine(predictor, images)[0], test.target), None
+    if refusal := next(
+        filter(None, (predictor.refusal(own) for case in images for own in case)), None
+    ):
+        return None, f"an image {refusal}"
+    return candidate.kind.scored(_examine(predictor, images, test)[0], test.target), None
 
 
 def _thirds(measures: pd.DataFrame) -> pd.DataFrame:
@@ -164,5 +171,6 @@ def _about(bundle: Bundle, cases: pd.DataFrame) -> Json:
         "sides": {
             k: {"cases": len(own), "patients": own.unit.nunique()} for k, own in by_side.items()
         },
+        "synthesised": int((by_side["train"].synthesised != "").sum()),
         "left_out": cases.excluded[cases.side == ""].value_counts().to_dict(),
     }

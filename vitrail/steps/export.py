@@ -3,18 +3,19 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from vitrail.data.decode import Unreadable, decode, read_source
 from vitrail.data.decode.capping import capped
-from vitrail.data.image import Image
 from vitrail.data.ingest import paths_of
 from vitrail.data.inventory import Inventory
 from vitrail.data.manifest import source_paths
 from vitrail.errors import CheckFailed, InputError
 from vitrail.files import Json, write_bytes
+from vitrail.imaging.image import Image
 from vitrail.models.bundle import Bundle
 from vitrail.problem.config import load_config
 from vitrail.project.access import note_access
@@ -34,16 +35,17 @@ def export_onnx(project: Project, out: Path, model: str = "@champion") -> Json:
     bundle = Bundle.load(published(project, identity), identity)
     if bundle.preprocessing["layout"] != "image":
         raise InputError(
-            f"Version {version} takes volumes, slides or bags, and only a model of single images "
+            f"Version {version} is no classifier of single images, and only those "
             "can be written as ONNX. Use `vitrail serve`, or its MLflow model."
         )
     note_access(project, "export a model", required=False, version=version)
     import onnxruntime
 
     from vitrail.models.onnx_export import INPUT, to_onnx
-    from vitrail.models.predictor import Predictor
+    from vitrail.models.pooled_predictor import PooledPredictor
+    from vitrail.networks.device import has_bf16
 
-    exact = Predictor(published(project, identity), identity, full_precision=True)
+    exact = PooledPredictor(published(project, identity), replace(bundle, precision="float32"))
     paths = _some_sources(project)
     dtype = Counter(image.pixels.dtype for image in _images(paths)).most_common(1)[0][0]
     about = {"version": version, "bundle": identity, "kind": bundle.kind.record()}
@@ -56,7 +58,7 @@ def export_onnx(project: Project, out: Path, model: str = "@champion") -> Json:
             scores.append(session.run(None, {INPUT: image.pixels})[0])
             cases.append([capped(image, bundle.decoding.max_side)])
 
-    def distance_from(predictor: Predictor) -> float:
+    def distance_from(predictor: PooledPredictor) -> float:
         return float(
             np.abs(predictor.score(cases).select_dtypes("number").to_numpy() - scores).max()
         )
@@ -67,7 +69,8 @@ def export_onnx(project: Project, out: Path, model: str = "@champion") -> Json:
             "the "
             f"limit of {TOLERANCE}. Nothing was written. Use `vitrail serve`, or its MLflow model."
         )
-    served = Predictor(published(project, identity), identity)
+    served = PooledPredictor(published(project, identity), bundle)
+    is_rounded = bundle.precision == "bfloat16" and has_bf16(served.device)
     write_bytes(out, content)
     return {
         "model": version,
@@ -75,7 +78,7 @@ def export_onnx(project: Project, out: Path, model: str = "@champion") -> Json:
         "takes": f"{_TAKES[dtype.name]}, as {dtype.name}",
         "cases": len(cases),
         "difference": difference,
-        "difference_as_served": distance_from(served) if served.is_rounded else None,
+        "difference_as_served": distance_from(served) if is_rounded else None,
         "synthetic": bundle.origin["synthetic"],
     }
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from vitrail.data.annotations import MISALIGNED
 from vitrail.data.bags import one_row_each
 from vitrail.data.buckets import located
 from vitrail.data.delivery import open_delivery
@@ -78,8 +79,14 @@ def evaluate_elsewhere(
             readings.pairs["second"],
         )
         copied = copies[: len(cases)].isin(copies[len(cases) :])
+        if count := int((cases.problem == MISALIGNED).sum()):
+            raise InputError(
+                f"{path}: expected each label on its image's grid, found {count:,} that are not. "
+                f"See `vitrail audit --input`."
+            )
         reasons = {
             "unreadable or missing": cases.problem != "",
+            "synthesised": cases.synthesised != "",
             "no label or patient": (cases.target == "") | (cases.patient == ""),
             "the patient's id is among those trained on": cases.namesakes.isin(learnt),
             "the patient has a copy of an image trained on": copied.groupby(
@@ -94,9 +101,11 @@ def evaluate_elsewhere(
                 f"({'; '.join(f'{n:,} cases: {reason}' for reason, n in left_out.items())}). If "
                 "other people have the same ids, give this set's ids a prefix."
             )
-        results = predictor.score(list(map(export.image, own)) for own in used.sources)
-        units = linked(used.namesakes, used.namesakes, used.copies)
-        found = Engine(kind.scored(results, used.target), units).overall(["external"])
+        used = kind.compose(used.assign(unit=linked(used.namesakes, used.namesakes, used.copies)))
+        results = predictor.score(
+            (list(map(export.image, own)) for own in used.sources), used.target
+        )
+        found = Engine(kind.scored(results, used.target), used.unit).overall(["external"])
         estimates += [replace(estimate, group={"external set": name}) for estimate in found]
         counts[name] = {"cases": len(used), "left_out": left_out}
     return estimates, counts

@@ -62,7 +62,7 @@ def make_job(
 
     `spent` seconds of the budget are gone already. Fetching weights does not count.
     """
-    weights = _starting_weights(project, recipe)
+    weights = _starting_weights(project, recipe, pretrained_part(store, recipe.model))
     replay = None if recipe.replay is None else _replay(project, store, recipe.replay)
     pin = weights_pin(project, recipe.weights).decode()
     inputs = [config, vars(recipe), pin, store.data_version, rows.side.tolist(), store.bands]
@@ -82,16 +82,26 @@ def make_job(
     )
 
 
+def pretrained_part(store: Store, model: str) -> str | None:
+    used = store.cases.source[store.cases.problem == ""]
+    return store.kind.pretrained_part(model, volumes=len(store.arrays["shape"][used.iloc[0]]) == 4)
+
+
 def forget_other_jobs(job: Job) -> None:
     for folder in set(Path(job.folder).parent.iterdir()) - {Path(job.folder)}:
         shutil.rmtree(folder)
 
 
-def _starting_weights(project: Project, recipe: Recipe) -> Path | None:
-    from vitrail.models.backbone import fetch_weights
+def _starting_weights(project: Project, recipe: Recipe, part: str | None) -> Path | None:
+    from vitrail.networks.backbone import fetch_weights
 
     if recipe.weights is None:
-        return fetch_weights(recipe.model) if recipe.pretrained else None
+        return fetch_weights(part) if part and recipe.pretrained else None
+    if part is None:
+        raise InputError(
+            f"params.yaml: train.weights: {recipe.model} has no pretrained part on this data. "
+            "Remove the key."
+        )
     if not (path := project.root / Path(recipe.weights).expanduser()).is_file():
         raise InputError(f"params.yaml: train.weights: expected a file at {path}, found none.")
     return path

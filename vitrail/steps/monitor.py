@@ -15,8 +15,7 @@ from vitrail.errors import InputError, VitrailError
 from vitrail.evidence.archive import REFERENCE, Archive
 from vitrail.files import Json
 from vitrail.kinds.base import Kind
-from vitrail.models.bundle import Bundle
-from vitrail.monitoring import drift, performance
+from vitrail.monitoring import drift
 from vitrail.monitoring.alerts import notify, raise_alerts
 from vitrail.monitoring.features import Sample, all_traits
 from vitrail.monitoring.labels import join_labels, unread_labels
@@ -27,12 +26,11 @@ from vitrail.problem.config import load_config
 from vitrail.project.access import note_access
 from vitrail.project.key import load_key
 from vitrail.project.layout import Project
-from vitrail.project.shelf import published
 from vitrail.release.ledger import Ledger, read_ledger
 from vitrail.reports import write_report
 from vitrail.reports.dashboard import dashboard
 from vitrail.stats.shifts import look_share
-from vitrail.steps.use import open_input, open_predictor
+from vitrail.steps.use import open_bundle, open_input, open_predictor
 from vitrail.text import counted, some
 
 log = logging.getLogger(__name__)
@@ -56,8 +54,7 @@ def _champion(project: Project, ledger: Ledger) -> tuple[int, Sample, str]:
 
 
 def _kinds(project: Project, ledger: Ledger) -> Callable[[int], Kind]:
-    identity = ledger.identity
-    return cache(lambda version: Bundle.load(published(project, identity(version))).kind)
+    return cache(lambda version: open_bundle(project, ledger.identity(version)).kind)
 
 
 def watch_traffic(project: Project, labels: Path | None = None) -> Json:
@@ -131,7 +128,9 @@ def check_batch(project: Project, source: Path) -> Json:
     """Compare a folder or a manifest with the champion's test set. Changes nothing."""
     config, ledger = load_config(project.params), read_ledger(project)
     (version, reference, salt), data = _champion(project, ledger), config.data
-    manifest = open_input(project, source, identity := ledger.identity(version))
+    manifest = open_input(
+        project, source, open_bundle(project, identity := ledger.identity(version))
+    )
     manifest = manifest.with_headers(named_columns(data), Cache(project.cache, False))
     manifest = manifest.without(data.exclude)
     _require_patients(source, _patients(manifest, data.patient_column))
@@ -157,7 +156,7 @@ def check_batch(project: Project, source: Path) -> Json:
         "champion": version,
         "cases": len(rows),
         "metric": bundle.kind.metrics[0],
-        "estimate": performance.estimated(bundle.kind, batch.results),
+        "estimate": bundle.kind.estimated(batch.results),
         "compared": [shift.feature for shift in found.shifts],
         "not_compared": [column for column in bundle.bands if column not in groups],
         "unreadable": batch.unreadable,

@@ -71,6 +71,7 @@ def _about_the_data(project: Project, evaluation: Evaluation) -> Iterator[Gate |
     for id_ in accepted or []:
         message = f"The blocking finding {id_} was accepted, so these figures may be too good."
         yield NotJudged("audit", message)
+    yield from (NotJudged("remark", text) for text in evaluation.details["remarks"])
     for name, own in evaluation.details["external"].items():
         for reason, count in own["left_out"].items():
             yield NotJudged("external", f"{counted(count, 'case')} of {name}: {reason}.")

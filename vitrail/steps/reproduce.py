@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 
 import pandas as pd
@@ -97,17 +96,21 @@ def _weights(*bundles: Path) -> Json:
     from safetensors.torch import load_file
 
     first, second = (load_file(folder / WEIGHTS) for folder in bundles)
-    gaps = [(first[name].double() - second[name].double()).abs().max().item() for name in first]
+    gaps = [
+        (first[name].double() - second[name].double()).abs().max().item()
+        for name in first
+        if first[name].numel()
+    ]
     return {"identical": not any(gaps), "weight_difference": max(gaps)}
 
 
 def _scores(store: Store, test: pd.DataFrame, *bundles: Path) -> Json:
-    from vitrail.models.predictor import Predictor
+    from vitrail.models.predictor import load_predictor
 
-    test, results, metrics = one_row_each(test), [], []
+    test, results, metrics = store.kind.compose(one_row_each(test)), [], []
     for folder in bundles:
-        predictor, images = Predictor(folder), store.images(test.sources.explode())
-        results.append(predictor.score(list(islice(images, len(own))) for own in test.sources))
+        predictor = load_predictor(folder)
+        results.append(predictor.score(store.images_of(test), test.target))
         scored = predictor.bundle.kind.scored(results[-1], test.target)
         headline = next(Engine(scored, test.unit).overall(["level"]))
         metrics.append({key: getattr(headline, key) for key in ("name", "value", "low", "high")})

@@ -11,6 +11,7 @@ import pandas as pd
 
 from vitrail.backends.ray import Cluster, cluster
 from vitrail.data.manifest import Manifest
+from vitrail.models.bundle import Bundle
 from vitrail.problem.config import load_config
 from vitrail.progress import progress
 from vitrail.project.code import code_version
@@ -76,27 +77,25 @@ _loaded: dict[str, "Predictor"] = {}  # in a Ray worker, which serves many tasks
 def _score_part(
     identity: str, files: dict[str, bytes], root: Path, cases: Sequence[Any]
 ) -> "Scores":
-    from vitrail.models.predictor import Predictor
+    from vitrail.models.predictor import load_predictor
     from vitrail.serving.batch import score_cases
 
     if identity not in _loaded:
         with TemporaryDirectory() as folder:
             for name, content in files.items():
                 Path(folder, name).write_bytes(content)
-            _loaded[identity] = Predictor(Path(folder), identity)
+            _loaded[identity] = load_predictor(Path(folder), identity)
     return score_cases(
         _loaded[identity], root, dict(cases), mapper=lambda _, work, own: map(work, own)
     )
 
 
-def score_on(
-    address: str, bundle: Path, bag_column: str | None, manifest: Manifest
-) -> "ScoredBatch":
+def score_on(address: str, folder: Path, bundle: Bundle, manifest: Manifest) -> "ScoredBatch":
     from vitrail.serving.batch import ScoredBatch, cases_in
 
-    files, root = {path.name: path.read_bytes() for path in bundle.iterdir()}, manifest.root
+    files, root = {path.name: path.read_bytes() for path in folder.iterdir()}, manifest.root
     root = root.absolute() if isinstance(root, Path) else root
-    cases, work = cases_in(manifest, bag_column), partial(_score_part, bundle.name, files, root)
+    cases, work = cases_in(manifest, bundle), partial(_score_part, folder.name, files, root)
     with joined(address, [root]) as own:
         parts = list(own.map(work, list(cases.items()), _CASES_A_TASK, gpu=own.count("GPU") > 0))
     return ScoredBatch.of(parts, manifest.root, cases)

@@ -21,7 +21,13 @@ from vitrail.project.records import keep_json
 from vitrail.release.ledger import read_ledger
 from vitrail.release.registry import publish, tracker, trained_bundle
 from vitrail.steps.define import step_config
-from vitrail.steps.jobs import forget_other_jobs, make_job, recording, training_rows
+from vitrail.steps.jobs import (
+    forget_other_jobs,
+    make_job,
+    pretrained_part,
+    recording,
+    training_rows,
+)
 from vitrail.steps.prepare import cases_with_sides, open_store
 from vitrail.steps.spreading import ray_address, train_on
 from vitrail.text import metric_name
@@ -63,13 +69,18 @@ def train(project: Project) -> None:
             bundle = Path(job.folder, "bundle").rename(folder / trained_bundle(project).name)
             reached = {k: v for k, v in record["reached"].items() if k != "figures"}
             mlflow.log(
-                run, params={f"realised_{k}": v for k, v in (record["used"] | reached).items()}
+                run,
+                params={
+                    f"realised_{k}": v
+                    for k, v in (record["used"] | reached).items()
+                    if k != "model"
+                },
             )
             identity, ledger = str(identity_of(bundle)), read_ledger(project)
             if known := ledger.version_of(identity):
                 place = ledger.models[known]["mlflow"]
             else:
-                place = mlflow.register(run, config["problem"], bundle, identity, job.bag_column)
+                place = mlflow.register(run, config["problem"], bundle, identity)
         write_record(folder / RECORD, FORMAT, record | {"mlflow_run": run})
         details = versions | {"mlflow": place, "synthetic": store.synthetic}
         publish(project, bundle, identity, details | _evidence(project, store, job, bundle, record))
@@ -84,7 +95,9 @@ def _evidence(project: Project, store: Store, job: Job, bundle: Path, record: Js
         "settings": settings_of(config),
         "data": data_of(project, store, cases_with_sides(project, store)),
         "code": code_of(project),
-        "training": training_of(config, job.weights, record),
+        "training": training_of(
+            config, job.weights, pretrained_part(store, job.recipe.model), record
+        ),
     }
     steps = step_config(project, "ingest") | step_config(project, "train")
     write_record(Path(job.folder, JOB), FORMAT, steps)

@@ -1,10 +1,11 @@
 """Score files with a published model. It runs no stage, and never waits for one."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vitrail.data.delivery import is_manifest, open_files, open_manifest
+from vitrail.data.delivery import is_manifest, open_files, open_manifest, open_pairs
 from vitrail.data.manifest import Manifest, source_paths
 from vitrail.errors import InputError
 from vitrail.files import Json, require_folder
@@ -14,58 +15,93 @@ from vitrail.project.access import note_access
 from vitrail.project.layout import Project
 from vitrail.project.shelf import published
 from vitrail.release.ledger import read_ledger
+from vitrail.steps import prediction_folder
 from vitrail.steps.spreading import ray_address, score_on
 
 if TYPE_CHECKING:
     from vitrail.models.predictor import Predictor
+    from vitrail.serving.batch import ScoredBatch
 
 _WORTH_A_CLUSTER = 500  # files
 
 
-def open_input(project: Project, source: Path, identity: str) -> Manifest:
+def open_bundle(project: Project, identity: str) -> Bundle:
+    return Bundle.load(published(project, identity), identity)
+
+
+def open_input(
+    project: Project, source: Path, bundle: Bundle, fixed: Path | None = None
+) -> Manifest:
+    """Where a case has several images, the table has a column for each after the first."""
+    others = bundle.kind.roles[1:]
+    if fixed and not others:
+        raise InputError(f"--fixed is for registration, and this is a `{bundle.kind.name}` model.")
+    if others and not fixed:
+        return open_pairs(source, bundle.kind.roles)
     if is_manifest(source):
-        return open_manifest(source, load_config(project.params).data, project.root)
-    bundle = Bundle.load(published(project, identity), identity)
-    return open_files(source, series=bundle.preprocessing["stacks"])
+        manifest = open_manifest(source, load_config(project.params).data, project.root)
+    else:
+        manifest = open_files(source, series=bundle.stacks)
+    given = dict.fromkeys(others, str(fixed and fixed.absolute()))
+    return replace(manifest, table=manifest.table.assign(**given))
 
 
 def open_predictor(project: Project, identity: str) -> "Predictor":
-    from vitrail.models.predictor import Predictor
+    from vitrail.models.predictor import load_predictor
 
-    return Predictor(published(project, identity), identity)
+    return load_predictor(published(project, identity), identity)
 
 
 def predict(
-    project: Project, source: Path, out: Path, model: str = "@champion", explain: bool = False
+    project: Project,
+    source: Path,
+    out: Path,
+    model: str = "@champion",
+    explain: bool = False,
+    fixed: Path | None = None,
+    as_nifti: bool = False,
 ) -> Json:
     """Write predictions for a file, a folder or a manifest. Unreadable files get no row."""
     ledger = read_ledger(project)
     version = ledger.require_kept(ledger.resolve(model))
-    manifest = open_input(project, source, ledger.identity(version))
-    _check_output(project, source, manifest, out)
+    bundle = open_bundle(project, identity := ledger.identity(version))
+    kind, manifest = bundle.kind, open_input(project, source, bundle, fixed)
+    if as_nifti and not kind.writes_files:
+        raise InputError(f"--nifti: a `{kind.name}` model writes no images. Leave it out.")
+    (prediction_folder.check_folder if kind.writes_files else _check_output)(
+        project, source, manifest, out
+    )
     maps = _folder_for_maps(source, manifest, out) if explain else None
     note_access(project, "predict", required=False, version=version, files=len(manifest.images))
-    from vitrail.serving.batch import score_and_explain, score_files
 
-    identity = ledger.identity(version)
-    if (address := ray_address(project)) and not maps and len(manifest.images) >= _WORTH_A_CLUSTER:
-        bundle = Bundle.load(folder := published(project, identity), identity)
-        batch = score_on(address, folder, bundle.preprocessing["bag_column"], manifest)
-    else:
-        bundle = (predictor := open_predictor(project, identity)).bundle
-        batch = (
-            score_and_explain(predictor, manifest, maps)
+    from vitrail.serving.batch import Saving, cases_in, score_and_explain, score_files
+
+    def score(saving: Saving | None) -> "ScoredBatch":
+        address = ray_address(project)
+        if address and not (maps or saving) and len(manifest.images) >= _WORTH_A_CLUSTER:
+            return score_on(address, published(project, identity), bundle, manifest)
+        predictor = open_predictor(project, identity)
+        return (
+            score_and_explain(predictor, manifest, maps, saving)
             if maps
-            else score_files(predictor, manifest)
+            else score_files(predictor, manifest, saving=saving)
         )
-    inputs = batch.inputs
-    bundle.kind.write_predictions(inputs, batch.results, out)
+
+    if kind.writes_files:
+        stems = prediction_folder.stems_of(cases_in(manifest, bundle), manifest.root)
+        with prediction_folder.filling(out) as folder:
+            batch = score(Saving(folder, stems, identity, as_nifti))
+            kind.write_predictions(batch.inputs, batch.results, folder / prediction_folder.TABLE)
+    else:
+        batch = score(None)
+        kind.write_predictions(batch.inputs, batch.results, out)
     return {
         "model": version,
         "out": str(out),
         "explanations": maps and str(maps),
-        "predictions": len(inputs),
+        "predictions": len(batch.inputs),
         "unreadable": batch.unreadable,
+        "remarks": kind.remarks(batch.results),
         "synthetic": bundle.origin["synthetic"],
     }
 

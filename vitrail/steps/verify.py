@@ -5,10 +5,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from vitrail.data.annotations import read_annotations
 from vitrail.data.digests import Cache
 from vitrail.data.groups import to_groups
 from vitrail.data.inventory import take_inventory
-from vitrail.data.manifest import own_manifest
+from vitrail.data.manifest import own_manifest, source_paths
 from vitrail.data.store import FORMAT as STORE_FORMAT
 from vitrail.data.store import group_column
 from vitrail.errors import InputError
@@ -134,7 +135,7 @@ def _source_faults(project: Project, ledger: Ledger, version: int) -> Iterator[s
     listing = archive.listing(ledger, ledger.models[version]["archive"])
     then, job = cases_of(archive, listing), read_record(archive.path(listing[JOB]), 1)
     data = Data.model_validate(
-        job["data"] | config.data.model_dump(include={"manifest", "root", "image"})
+        job["data"] | config.data.model_dump(include={"manifest", "root", "image", "annotation"})
     )
     unknown = Cache(project.cache / "none", writable=False)
     inventory = take_inventory(
@@ -148,7 +149,10 @@ def _source_faults(project: Project, ledger: Ledger, version: int) -> Iterator[s
         group_column(c): to_groups(c, inventory.column(c), data.missing, own)
         for c, own in bands.items()
     }
+    arrays = pd.read_parquet(archive.path(listing[f"{STORE}/arrays.parquet"]))
+    root, kind = source_paths(data, project.root)[1], KINDS[job["kind"]]
     now = rows.assign(
+        target=read_annotations(rows, root, arrays, kind, data.target_rules, then).target,
         case=key.pseudonyms("case", inventory.case_ids()),
         patient=key.pseudonyms("patient", rows.patient),
         **groups,
@@ -158,7 +162,7 @@ def _source_faults(project: Project, ledger: Ledger, version: int) -> Iterator[s
     for column, own in changed.items():
         if own.any():
             files = then.case[own.index[own]].map(names).fillna("a renamed file").tolist()
-            what = f"`{column}` was changed in the manifest"
+            what = f"`{column}` was changed in the manifest{' or its file' * bool(data.annotation)}"
             what = "the source file was changed or is missing" if column == "image" else what
             count = counted(len(files), "case")
             yield f"For {count} of version {version}, {what}: {some(files, 3)}."

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from vitrail.data.store import Store
 from vitrail.models.network import Network
-from vitrail.models.predictor import features_of, outputs_of
+from vitrail.models.pooled_predictor import features_of, outputs_of
 from vitrail.models.preprocessing import Preprocessing
 
 RESIDENT_SHARE = 0.4  # of free memory; the rest is for activations

@@ -1,22 +1,27 @@
 """Studies that train several recipes alike, and score them on the validation side."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import pandas as pd
 
 from vitrail.files import Json
-from vitrail.models.backbone import VOLUME_VIT
+from vitrail.networks.backbone import VOLUME_VIT
 from vitrail.training import validation
 from vitrail.training.job import FINAL, Events, Job
 from vitrail.training.plan import last_only
 from vitrail.training.recipe import Recipe
-from vitrail.training.session import Session
 from vitrail.training.team import Team
-from vitrail.training.trainer import PRETRAINING_SHARE
+from vitrail.training.trainer import PRETRAINING_SHARE, open_session
 
 
-def arms_of(study: str, recipe: Recipe, cnn: str) -> dict[str, Recipe]:
+def arms_of(study: str, recipe: Recipe, cnn: str, models: Sequence[str]) -> dict[str, Recipe]:
     base = replace(recipe, trials=0, folds=0, replay=None)
+    if study == "models":
+        others = {
+            name: replace(base, model=name, weights=None, learning_rate=None) for name in models
+        }
+        return others | {recipe.model: base}
     if study == "methods":
         return {method: replace(base, method=method) for method in ("linear", "lora", "full")}
     if study == "groups":
@@ -36,17 +41,17 @@ def arms_of(study: str, recipe: Recipe, cnn: str) -> dict[str, Recipe]:
 
 
 def run_arm(job: Job, rows: pd.DataFrame, team: Team, events: Events) -> Json:
-    session, pretrains = Session(job, rows, team, events), job.recipe.pretrain != "none"
+    session, pretrains = open_session(job, rows, team, events), job.recipe.pretrain != "none"
     plan = last_only(session.make_plan(1 - PRETRAINING_SHARE * pretrains)[0])
     if pretrains:
         session.pretrain(plan, PRETRAINING_SHARE)
     held_out = session.table.side == "validation"
-    fitted, table = session.fit(FINAL, plan, held_out, 1), session.table[held_out]
-    table = table.reset_index(drop=True)
-    groups = validation.by_group(fitted.kind, fitted.outputs, table, session.store.attributes)
+    fitted = session.fit(FINAL, plan, held_out, 1)
+    table, results = fitted.checked, session.results(fitted.kind, fitted.outputs)
+    groups = validation.by_group(fitted.kind, results, table, session.store.attributes)
     groups.pop("everyone", None)
     worst = min(groups, key=groups.__getitem__, default=None)
-    return validation.with_interval(fitted.kind, fitted.outputs, table) | {
+    return validation.with_interval(fitted.kind, results, table) | {
         "model": job.recipe.model,
         "worst_group": worst,
         "worst_value": groups.get(worst or ""),

@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 
 from vitrail.errors import InputError, VitrailError
-from vitrail.models.device import best_device
+from vitrail.networks.device import best_device
 from vitrail.training.job import Events, Job, event_line
 from vitrail.training.team import Team, joined
 from vitrail.training.trainer import train_bundle

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_map_only
 
 from vitrail.errors import InputError
 from vitrail.files import Json
-from vitrail.models.device import computing
+from vitrail.networks.device import computing
 from vitrail.progress import progress
 from vitrail.training.feed import Batch, Feed
 from vitrail.training.graph import GraphedStep
@@ -38,8 +38,9 @@ Curves = Callable[[int, dict[str, float]], None]
 
 @dataclass(frozen=True)
 class Validation:
-    run: Callable[[], tuple[dict[str, float], Tensor]]  # figures with a `score`, and outputs
-    share_of_step: float  # about what it costs, in steps
+    run: Callable[[], tuple[dict[str, float], Any]]  # figures with a `score`, and outputs
+    share_of_step: float = 0  # about what it costs, in steps
+    seconds: float = 0  # or in time
 
 
 class Loop:
@@ -49,8 +50,10 @@ class Loop:
         self.name, self.feed, self.journal, self.curves = name, feed, journal, curves
         self.team, self.plan = feed.team, objective.plan
         self.objective = objective.to(self.team.device)
-        self.optimiser = Optimiser(objective, objective.network.encoder, self.plan)
-        self.model = self.team.share(_compiled(objective, self.plan.compile))
+        self.optimiser = Optimiser(objective)
+        self.model = self.team.share(
+            _compiled(objective, self.plan.compile), objective.uses_all_weights
+        )
         self.graph = GraphedStep(self.optimiser.parameters)
         self.graph.possible = self.team.device.type == "cuda" and self.team.size == 1 and feed.even
         self.state: Json = {"recoveries": 0, "parts": 1, "best": None, "working": 0.0}
@@ -103,7 +106,7 @@ class Loop:
                 seconds = time.monotonic() - since
                 self.state["working"] += seconds
                 if validation and step > start + steps:
-                    reserve = validation.share_of_step * seconds / steps
+                    reserve = validation.seconds + validation.share_of_step * seconds / steps
                 if not (sound := nn.utils.get_total_norm(self.optimiser.parameters).isfinite()):
                     self._recover(good, step, done)
                 self.curves(

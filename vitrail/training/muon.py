@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vitrail.models.device import has_bf16
+from vitrail.networks.device import has_bf16
 
 _MOMENTUM = 0.9
 _QUINTIC = (3.4445, -4.775, 2.0315)
@@ -33,11 +33,10 @@ class Muon(torch.optim.Optimizer):
             momenta = [self.state[weight]["momentum"] for weight in weights]
             torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
             torch._foreach_lerp_(gradients, momenta, _MOMENTUM)
-            updates = _orthogonal(torch.stack(gradients).bfloat16()).float().unbind()
+            matrices = _orthogonal(torch.stack(gradients).flatten(2).bfloat16())
+            updates, side = matrices.float().reshape(-1, *shape).unbind(), max(matrices.shape[1:])
             torch._foreach_mul_(weights, [1 - g["lr"] * g["weight_decay"] for _, g in alike])
-            torch._foreach_mul_(
-                updates, [g["lr"] * _ADAMW_RMS * max(shape) ** 0.5 for _, g in alike]
-            )
+            torch._foreach_mul_(updates, [g["lr"] * _ADAMW_RMS * side**0.5 for _, g in alike])
             torch._foreach_sub_(weights, updates)
 
 

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from vitrail.data.store import group_column
 from vitrail.kinds.base import Kind
-from vitrail.models.backbone import has_patch_tokens
+from vitrail.kinds.pooled import PooledKind
 from vitrail.models.network import Network
+from vitrail.networks.backbone import has_patch_tokens
 from vitrail.stats.scored import Floats
 from vitrail.training.augment import DRAWS, TokenDrop, augment, patches_kept
 from vitrail.training.feed import Batch
@@ -29,18 +30,43 @@ class Objective(nn.Module):
     A GPU replays `forward` without Python, so it may change nothing but tensors, in place.
     """
 
+    draws = 0  # random numbers that the feed gives it for each frame
+    uses_all_weights = True  # in every step
+
+    def __init__(self, network: Any, plan: Plan) -> None:
+        super().__init__()
+        self.network, self.plan = network, plan
+
+    def matrices(self) -> set[Tensor]:
+        """The weights that Muon may update."""
+        return {own.weight for own in self.network.encoder.modules() if type(own) is nn.Linear}
+
+    def stepped(self, done: float, team: Team) -> None:
+        """Called after each update of the weights."""
+
+
+class CaseWise(Objective):
+    def losses(self, batch: Batch, done: float) -> Tensor:
+        """One for each case."""
+        raise NotImplementedError
+
+    def forward(self, batch: Batch, done: float) -> Tensor:
+        return self.losses(batch, done).mean()
+
+
+class OnViews(Objective):
+    """Of a pooled network, which sees augmented frames."""
+
     views = 1
+    network: Network
 
     def __init__(self, network: Network, plan: Plan) -> None:
-        super().__init__()
-        self.network, self.plan, self.patches = network, plan, 0
+        super().__init__(network, plan)
+        self.patches = 0
         if has_patch_tokens(encoder := network.encoder):
             encoder.patch_drop = TokenDrop(encoder.num_prefix_tokens)
             self.patches = encoder.patch_embed.num_patches
-
-    @property
-    def draws(self) -> int:
-        return self.views * (DRAWS + self.patches)
+        self.draws = self.views * (DRAWS + self.patches)
 
     def view(self, batch: Batch, dropped: float, which: int = 0, crop: float = 0) -> Tensor:
         """Augmented frames. The encoder's next pass leaves out a share of their patches."""
@@ -50,9 +76,6 @@ class Objective(nn.Module):
             self.network.encoder.patch_drop.kept = kept
         with torch.autocast(noise.device.type, enabled=False):  # bf16 cannot place a pixel
             return augment(batch.frames, noise[:, :DRAWS], self.plan, crop)
-
-    def stepped(self, done: float, team: Team) -> None:
-        """Called after each update of the weights."""
 
 
 def group_codes(table: pd.DataFrame, attributes: list[str]) -> Any:
@@ -103,10 +126,10 @@ class EarlierAnswers(nn.Module):
         self.share.fill_(share)
 
 
-class Supervised(Objective):
+class Supervised(OnViews, CaseWise):
     targets: Tensor
 
-    def __init__(self, network: Network, plan: Plan, kind: Kind, table: pd.DataFrame) -> None:
+    def __init__(self, network: Network, plan: Plan, kind: PooledKind, table: pd.DataFrame) -> None:
         super().__init__(network, plan)
         self.kind = kind
         targets = torch.from_numpy(kind.encode(table.target))
@@ -138,11 +161,8 @@ class Supervised(Objective):
         if self.earlier:
             self.earlier.stepped(self.plan.distillation * done, team)
 
-    def forward(self, batch: Batch, done: float) -> Tensor:
-        return self.losses(batch, done).mean()
 
-
-class GroupRobust(Supervised):
+class GroupRobust(Objective):
     """Group DRO (Sagawa et al., 2020): weight moves to the groups whose loss is highest."""
 
     groups: Tensor
@@ -151,16 +171,9 @@ class GroupRobust(Supervised):
     running: Tensor  # (2, groups): decayed sums of losses, and of cases
     seen: Tensor  # the same, in this step
 
-    def __init__(
-        self,
-        network: Network,
-        plan: Plan,
-        kind: Kind,
-        table: pd.DataFrame,
-        codes: Any,
-        weights: Any,
-    ) -> None:
-        super().__init__(network, plan, kind, table)
+    def __init__(self, inner: CaseWise, codes: Any, weights: Any) -> None:
+        super().__init__(inner.network, inner.plan)
+        self.inner, self.draws, self.uses_all_weights = inner, inner.draws, inner.uses_all_weights
         drawn = torch.from_numpy(np.bincount(codes, weights) / weights.sum()).float()
         self.register_buffer("groups", torch.tensor(codes), persistent=False)
         self.register_buffer("drawn", drawn, persistent=False)
@@ -168,15 +181,18 @@ class GroupRobust(Supervised):
         self.register_buffer("running", torch.zeros(2, len(drawn)))
         self.register_buffer("seen", torch.zeros(2, len(drawn)), persistent=False)
 
+    def matrices(self) -> set[Tensor]:
+        return self.inner.matrices()
+
     def forward(self, batch: Batch, done: float) -> Tensor:
-        losses, groups = self.losses(batch, done), self.groups[batch.cases]
+        losses, groups = self.inner.losses(batch, done), self.groups[batch.cases]
         seen = torch.stack([losses.detach(), torch.ones_like(losses)])
         self.seen.index_add_(1, groups, seen)
         weights = self.emphasis.exp()
         return (losses * weights[groups] / (weights * self.drawn).sum()).mean()
 
     def stepped(self, done: float, team: Team) -> None:
-        super().stepped(done, team)
+        self.inner.stepped(done, team)
         self.running.mul_(_DRO_MEMORY).add_(team.add_up(self.seen))
         self.seen.zero_()
         overall = self.running[0].sum() / self.running[1].sum()

@@ -7,7 +7,7 @@ from timm.models import group_parameters
 from torch import Tensor, nn
 
 from vitrail.training.muon import Muon
-from vitrail.training.plan import Plan
+from vitrail.training.objective import Objective
 
 _WARM_UP = 0.1
 _NEW_LAYER_RATE = 6  # times the encoder's
@@ -19,10 +19,9 @@ def rate_at(done: float) -> float:
 
 
 class Optimiser:
-    def __init__(self, module: nn.Module, encoder: Any, plan: Plan) -> None:
-        depths = _depths(encoder)
+    def __init__(self, module: Objective) -> None:
+        depths, matrices, plan = _depths(module.network.encoder), module.matrices(), module.plan
         last = max(depths.values(), default=0)
-        matrices = {layer.weight for layer in encoder.modules() if type(layer) is nn.Linear}
         groups: dict[bool, dict[tuple[float, float], list[Tensor]]] = {False: {}, True: {}}
         for name, parameter in module.named_parameters():
             if parameter.requires_grad:

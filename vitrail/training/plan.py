@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
+from vitrail.files import Json
 from vitrail.training.recipe import Recipe
 
 MAX_EPOCHS = 40  # of a timed run: small data is memorised by then, however much time is left
@@ -38,28 +39,29 @@ class Situation:
     pixels_per_second: float | None  # in training; measured for a timed run only
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Plan:
-    method: str
+    method: str = "full"
     image_size: int
-    token_drop: float  # the share of patches hidden from a step, until near the end
+    token_drop: float = 0  # the share of patches hidden from a step, until near the end
     batch_size: int  # cases, over all processes
     steps: int  # the clock may end a run before
     optimiser: str
     learning_rate: float
-    layer_decay: float
-    weight_decay: float
-    drop_path: float
+    layer_decay: float = 1
+    weight_decay: float = 0.05
+    drop_path: float = 0
     mirror: bool  # left and right
     turn_over: bool  # up and down, and quarter turns
     augmentation: float  # 1 is mild
-    mixup: float  # the higher, the more of another case is blended in
-    distillation: float  # by the end, this share of a target is the model's own earlier answers
+    mixup: float = 0  # the higher, the more of another case is blended in
+    distillation: float = 0  # by the end, this share of a target is the model's earlier answers
     balance: float  # a class is drawn in proportion to its size to the power of 1 - this
     groups: str
     checks: list[float]  # shares of the schedule after which the model is validated
     precision: str
-    compile: bool
+    compile: bool = False
+    model: Json | None = None  # a dense kind's own plan
 
 
 def make_plan(recipe: Recipe, at: Situation) -> Plan:
@@ -89,7 +91,6 @@ def make_plan(recipe: Recipe, at: Situation) -> Plan:
         optimiser="muon" if whole and not (at.gpu and compile_) else "adamw",
         learning_rate=recipe.learning_rate or _learning_rate(recipe, at, batch_size),
         layer_decay=0.85 if whole and at.pretrained else 1,
-        weight_decay=0.05,
         # Each block would have a rate of its own, and so a compilation of its own.
         drop_path=0.1 if long and whole and not compile_ else 0,
         mirror=mirror,

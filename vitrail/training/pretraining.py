@@ -7,10 +7,10 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, layer_norm, normalize
 
 from vitrail.errors import InputError
-from vitrail.models.backbone import width_of
 from vitrail.models.network import Network
+from vitrail.networks.backbone import width_of
 from vitrail.training.feed import Batch
-from vitrail.training.objective import Objective
+from vitrail.training.objective import OnViews
 from vitrail.training.plan import Plan
 from vitrail.training.team import Team
 
@@ -27,7 +27,7 @@ def _projector(network: Network) -> nn.Module:
     return nn.Sequential(nn.Linear(width, 512), first, nn.GELU(), nn.Linear(512, _EMBEDDING), last)
 
 
-class SimCLR(Objective):
+class SimCLR(OnViews):
     """Two views of an image must find each other in the batch (Chen et al., 2020)."""
 
     views = 2
@@ -47,7 +47,7 @@ class SimCLR(Objective):
         return cross_entropy(logits, partner)
 
 
-class DINO(Objective):
+class DINO(OnViews):
     """A student matches its own moving average across two views (Caron et al., 2021)."""
 
     views = 2
@@ -95,7 +95,7 @@ class DINO(Objective):
                 old.lerp_(new, 0.02 * (1 - done))
 
 
-class MAE(Objective):
+class MAE(OnViews):
     """Three patches in four are hidden, and a small decoder redraws them (He et al., 2022)."""
 
     def __init__(self, network: Network, plan: Plan) -> None:
@@ -136,4 +136,4 @@ class MAE(Objective):
         return loss
 
 
-PRETRAINING: dict[str, type[Objective]] = {"mae": MAE, "dino": DINO, "simclr": SimCLR}
+PRETRAINING: dict[str, type[OnViews]] = {"mae": MAE, "dino": DINO, "simclr": SimCLR}

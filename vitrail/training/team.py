@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed, nn
 
-from vitrail.models.device import best_device
+from vitrail.networks.device import best_device
 
 Value = TypeVar("Value")
 
@@ -44,8 +44,10 @@ class Team:
             distributed.all_reduce(tensor)
         return tensor
 
-    def share(self, module: nn.Module) -> Any:
-        return nn.parallel.DistributedDataParallel(module) if self.size > 1 else module
+    def share(self, module: nn.Module, all_used: bool) -> Any:
+        if self.size == 1:
+            return module
+        return nn.parallel.DistributedDataParallel(module, find_unused_parameters=not all_used)
 
 
 @contextmanager

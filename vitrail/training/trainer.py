@@ -5,27 +5,33 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 import pandas as pd
-import torch
 from safetensors.torch import save_file
-from torch import Tensor
 
+from vitrail.data.store import Store
 from vitrail.errors import InputError
 from vitrail.files import Json, new_folder, sha256_file, write_record
 from vitrail.kinds.base import Goals
 from vitrail.models.bundle import FAMILIARITY, WEIGHTS, Bundle
 from vitrail.training import validation
+from vitrail.training.dense_session import DenseSession
 from vitrail.training.job import FINAL, FORMAT, RECORD, REPLAY, Events, Job
 from vitrail.training.plan import Plan, last_only
-from vitrail.training.session import Session
+from vitrail.training.pooled_session import PooledSession
+from vitrail.training.session import Fitted, Session
 from vitrail.training.team import Team
 
 PRETRAINING_SHARE = 0.3
 _TUNING_SHARE = 0.5
+_SESSIONS: dict[str, type[Session]] = {"pooled": PooledSession, "dense": DenseSession}
+
+
+def open_session(job: Job, rows: pd.DataFrame, team: Team, events: Events) -> Session:
+    return _SESSIONS[Store(Path(job.store)).kind.design](job, rows, team, events)
 
 
 def train_bundle(job: Job, rows: pd.DataFrame, team: Team, events: Events) -> None:
     """Leaves `bundle/` in the job's folder, with a record of what was chosen and reached."""
-    session, recipe = Session(job, rows, team, events), job.recipe
+    session, recipe = open_session(job, rows, team, events), job.recipe
     table, attributes = session.table, session.store.attributes
     session.kind.check_goals(Goals(**recipe.goals))
     share = (1 - PRETRAINING_SHARE * (recipe.pretrain != "none")) / (1 + recipe.folds)
@@ -38,23 +44,26 @@ def train_bundle(job: Job, rows: pd.DataFrame, team: Team, events: Events) -> No
     held_out = table.side == "validation"
     if recipe.folds:
         # Each patient is held out once, so the last model may learn from them all.
-        outputs, held_out = _cross_validate(session, plan, "fold", 1, later=1), held_out | True
+        fits, held_out = _cross_validate(session, plan, "fold", 1, later=1), held_out | True
         fitted = session.fit(FINAL, plan, ~held_out, 1)
-        outputs = outputs + fitted.kind.baseline(outputs)
-        record["cross_validation"] = validation.with_interval(fitted.kind, outputs, table)
+        checked, outputs = _checked(fits), session.joined(fits, fitted.kind)
+        results = session.results(fitted.kind, outputs)
+        record["cross_validation"] = validation.with_interval(fitted.kind, results, checked)
     else:
         fitted = session.fit(FINAL, plan, held_out, 1)
-        outputs = fitted.outputs
+        checked, outputs = fitted.checked, fitted.outputs
     if not team.leads:
         return
-    checked = table[held_out].reset_index(drop=True)
-    kind = fitted.kind.calibrate(outputs, checked.target, balanced=recipe.balance)
-    patients = pd.factorize(checked.unit)[0]
-    kind = kind.aim(kind.results(outputs), checked.target, patients, Goals(**recipe.goals))
+
+    kind = session.calibrated(fitted.kind, outputs, checked)
+    patients, goals = pd.factorize(checked.unit)[0], Goals(**recipe.goals)
+    kind = kind.aim(session.results(kind, outputs), checked.target, patients, goals)
     record |= {
         "used": asdict(plan),
         "reached": fitted.reached,
-        "validation": validation.by_group(kind, outputs, checked, attributes),
+        "validation": validation.by_group(
+            kind, session.results(kind, outputs), checked, attributes
+        ),
     }
     record["reached"]["figures"] = {k: v for k, v in fitted.reached["figures"].items() if v == v}
     origin = job.origin | {
@@ -65,8 +74,8 @@ def train_bundle(job: Job, rows: pd.DataFrame, team: Team, events: Events) -> No
     with new_folder(Path(job.folder, "bundle")) as folder:
         state = {k: v.cpu().contiguous() for k, v in fitted.network.state_dict().items()}
         save_file(state, folder / WEIGHTS)
-        session.familiarity(fitted.network, plan, held_out).save(folder / FAMILIARITY)
-        preprocessing = asdict(session.preprocessing(plan.image_size))
+        session.familiarity(fitted, plan, held_out).save(folder / FAMILIARITY)
+        preprocessing = session.for_bundle(plan)
         decoding, bands = session.store.recipe, session.store.bands
         Bundle(kind, recipe.model, plan.precision, decoding, preprocessing, bands, origin).save(
             folder
@@ -76,8 +85,10 @@ def train_bundle(job: Job, rows: pd.DataFrame, team: Team, events: Events) -> No
     write_record(Path(job.folder, RECORD), FORMAT, record)
 
 
-def _cross_validate(session: Session, plan: Plan, name: str, share: float, later: int) -> Tensor:
-    """Each case's outputs from the model that did not see its patient, less that model's baseline.
+def _cross_validate(
+    session: Session, plan: Plan, name: str, share: float, later: int
+) -> list[Fitted]:
+    """Each fold's outputs, from the model that did not see its patients.
 
     The folds and `later` fits of the same length have `share` of the time that is left.
     """
@@ -93,8 +104,12 @@ def _cross_validate(session: Session, plan: Plan, name: str, share: float, later
         fitted = session.fit(
             f"{name} {fold + 1}", last_only(plan), folds == fold, own / (1 - fold * own)
         )
-        parts.append(fitted.outputs - fitted.kind.baseline(fitted.outputs))
-    return torch.cat(parts)[torch.tensor(folds.to_numpy()).argsort(stable=True).argsort()]
+        parts.append(replace(fitted, network=None))
+    return parts
+
+
+def _checked(fits: list[Fitted]) -> pd.DataFrame:
+    return pd.concat([own.checked for own in fits], ignore_index=True)
 
 
 def _tune(session: Session, plan: Plan) -> tuple[Plan, list[Json]]:
@@ -137,8 +152,9 @@ def _try(session: Session, plan: Plan, values: Json, name: str, share: float) ->
     tried, table = replace(last_only(plan), **values), session.table
     session.events({"run": name, "params": values})
     if session.recipe.folds:
-        outputs = _cross_validate(session, tried, f"{name} fold", share, later=0)
-        figures = validation.figures(session.kind, outputs, table, session.store.attributes)
+        fits, kind = _cross_validate(session, tried, f"{name} fold", share, later=0), session.kind
+        results = session.results(kind, session.joined(fits, kind))
+        figures = validation.figures(kind, results, _checked(fits), session.store.attributes)
     else:
         figures = session.fit(name, tried, table.side == "validation", share).reached["figures"]
     score = 0.0 if math.isnan(figures["score"]) else float(figures["score"])

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from torch import Tensor
 
 from vitrail.data.store import group_column
 from vitrail.files import Json
@@ -15,9 +14,9 @@ _LEAST_GROUP = 20  # patients
 _WORST_GROUP_WEIGHT = 0.25
 
 
-def by_group(kind: Kind, outputs: Tensor, table: pd.DataFrame, attributes: list[str]) -> Json:
+def by_group(kind: Kind, results: pd.DataFrame, table: pd.DataFrame, attributes: list[str]) -> Json:
     """The headline metric for `everyone`, and for each group that is large enough to have one."""
-    scored, metric = kind.scored(kind.results(outputs), table.target), kind.metrics[0]
+    scored, metric = kind.scored(results, table.target), kind.metrics[0]
     sets = {"everyone": np.arange(len(table))}
     for name in attributes:
         values = table[group_column(name)]
@@ -33,22 +32,21 @@ def by_group(kind: Kind, outputs: Tensor, table: pd.DataFrame, attributes: list[
 
 
 def figures(
-    kind: Kind, outputs: Tensor, table: pd.DataFrame, attributes: list[str]
+    kind: Kind, results: pd.DataFrame, table: pd.DataFrame, attributes: list[str]
 ) -> dict[str, float]:
     """With the `score` that checkpoints and trials are chosen on. Group names stay out of it."""
-    levels = by_group(kind, outputs, table, attributes)
+    levels = by_group(kind, results, table, attributes)
     overall = levels.pop("everyone", np.nan)
     worst = min(levels.values(), default=overall)
     return {
-        "loss": kind.loss(outputs, outputs.new_tensor(kind.encode(table.target))).mean().item(),
         kind.metrics[0]: overall,
         "worst_group": worst,
         "score": overall + _WORST_GROUP_WEIGHT * min(0, worst - overall),
     }
 
 
-def with_interval(kind: Kind, outputs: Tensor, table: pd.DataFrame) -> Json:
-    scored = kind.scored(kind.results(outputs), table.target)
+def with_interval(kind: Kind, results: pd.DataFrame, table: pd.DataFrame) -> Json:
+    scored = kind.scored(results, table.target)
     headline = next(Engine(scored, table.unit).overall(["level"]))
     return {key: getattr(headline, key) for key in ("name", "value", "low", "high", "patients")}
 
@@ -56,6 +54,6 @@ def with_interval(kind: Kind, outputs: Tensor, table: pd.DataFrame) -> Json:
 def deal_folds(kind: Kind, table: pd.DataFrame, count: int, seed: int) -> pd.Series:
     """A fold for each case: by patient, with each class spread over all folds."""
     has = kind.strata(table.target).groupby(table.unit).any()
-    rarest = np.where(has, has.sum(), np.inf).argmin(axis=1)
+    rarest = np.c_[np.where(has, has.sum(), np.inf), np.full(len(has), np.inf)].argmin(axis=1)
     order = np.lexsort((np.random.default_rng(seed).random(len(has)), rarest))
     return table.unit.map(pd.Series(np.arange(len(has)) % count, index=has.index[order]))

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from importlib import import_module
 
-from vitrail.data.decode import dicom, nifti, pictures, slides, tiff
+from vitrail.data.decode import dicom, kspace, nifti, pictures, slides, tiff
 from vitrail.data.decode.capping import capped
 from vitrail.data.decode.headers import dicom_keyword, header_of, read_header
 from vitrail.data.decode.limits import NeedsTiles, Unreadable, check_bytes, refusing
 from vitrail.data.decode.reading import Reading
 from vitrail.data.decode.sources import is_dicom, is_image, is_series, read_source, source_files
 from vitrail.data.decode.tiling import tiled, whole
-from vitrail.data.image import DecodeRecipe, Image
+from vitrail.imaging.image import DecodeRecipe, Image
 
 __all__ = [
     "NeedsTiles",
@@ -34,6 +34,7 @@ _FORMATS = (
     ("BMP", pictures.BMP, pictures.read_bmp),
     ("TIFF", tiff.SIGNATURES, tiff.read_tiff),
     ("NIfTI", nifti.SIGNATURES, nifti.read_nifti),
+    ("HDF5", kspace.HDF5, kspace.read_kspace),
 )
 
 
@@ -43,6 +44,7 @@ def load_decoders() -> None:
         "pydicom.pixels",
         "imagecodecs",
         "nibabel",
+        "h5py",
         "tifffile",
         "cv2",
         "PIL.BmpImagePlugin",

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vitrail.data.image import Image
+from vitrail.imaging.grid import Grid
+from vitrail.imaging.image import Image
 
 
 def capped(image: Image, max_side: int) -> Image:
@@ -19,16 +20,8 @@ def capped(image: Image, max_side: int) -> Image:
         pixels = np.stack([_shrunk(plane, rows, columns) for plane in image.pixels])
     else:
         pixels = _shrunk(image.pixels, rows, columns)
-    factors = (1.0, before[0] / rows, before[1] / columns)
-    spacing, affine = image.spacing_mm, image.affine
-    if spacing:
-        spacing = tuple(s and s * f for s, f in zip(spacing, factors[-len(spacing) :], strict=True))
-    if affine:
-        # The edges of the image stay where they were, so the first pixel's centre moves inwards.
-        to_native = np.diag([*factors, 1.0])
-        to_native[:3, 3] = (np.array(factors) - 1) / 2
-        affine = tuple((np.reshape(affine, (4, 4)) @ to_native).ravel().tolist())
-    return replace(image, pixels=pixels, spacing_mm=spacing, affine=affine)
+    grid = Grid(image.pixels.shape[:-1], image.spacing_mm, image.affine).resized(pixels.shape[:-1])
+    return replace(image, pixels=pixels, spacing_mm=grid.spacing, affine=grid.affine)
 
 
 def _shrunk(plane: NDArray[Any], rows: int, columns: int) -> NDArray[Any]:

@@ -22,7 +22,7 @@ _WHOLE_SLIDE = "1.2.840.10008.5.1.4.1.1.77.1.6"
 
 
 def read_dicom(files: Sequence[bytes]) -> Reading:
-    headers = _image_headers(files)
+    headers = image_headers(files)
     if len(headers) > 1:
         check_one_series(headers)
     rows, columns, channels = frame_shape(headers[0])
@@ -64,7 +64,7 @@ def read_dicom(files: Sequence[bytes]) -> Reading:
     )
 
 
-def _image_headers(files: Sequence[bytes]) -> list[Any]:
+def image_headers(files: Sequence[bytes]) -> list[Any]:
     headers, size = [], 0
     for content in filter(is_dicom, files):
         header = parse(io.BytesIO(content))

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from vitrail.data.decode.geometry import Matrix, flat, in_standard_view, spacing_of
 from vitrail.data.decode.limits import Unreadable, check_bytes, check_extent
 from vitrail.data.decode.reading import Reading, extremes, grey_if_colourless, linear
+from vitrail.imaging.products import SYNTHESISED
 
 _GZIP = b"\x1f\x8b"
 # A header opens with its own length, in the file's byte order.
@@ -19,12 +20,23 @@ SIGNATURES = (_GZIP, *_NIFTI1, *_NIFTI2)
 _MILLIMETRES = {1: 1000.0, 3: 0.001}  # metres and microns. Writers that set no unit mean mm.
 
 
-def read_nifti(content: bytes) -> Reading:
+def _opened(content: bytes) -> tuple[Any, io.BufferedIOBase, float]:
+    """Its header, the rest, and the millimetres in its unit."""
     source = io.BytesIO(content)
     stream = gzip.GzipFile(fileobj=source) if content.startswith(_GZIP) else source
     header = _header(stream.read(540))
+    return header, stream, _MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1.0)
+
+
+def layout_of(content: bytes) -> tuple[Matrix | None, tuple[int, ...]]:
+    """The affine of its axes as they lie in the file, and its shape."""
+    header, _, unit = _opened(content)
+    return _affine(header, unit), header.get_data_shape()
+
+
+def read_nifti(content: bytes) -> Reading:
+    header, stream, unit = _opened(content)
     values = grey_if_colourless(_values(header, stream))
-    unit = _MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1.0)
     affine = _affine(header, unit)
     if affine is None:
         spacing = np.abs(header["pixdim"][3:0:-1].astype(float)) * unit
@@ -43,6 +55,7 @@ def read_nifti(content: bytes) -> Reading:
         hounsfield,
         spacing_of(spacing.tolist()),
         None if affine is None else flat(affine),
+        header={SYNTHESISED: "YES"} if header["descrip"].item() == SYNTHESISED.encode() else {},
     )
 
 

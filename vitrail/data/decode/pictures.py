@@ -3,6 +3,7 @@
 import io
 import logging
 import struct
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from numpy.typing import NDArray
 from vitrail.data.decode.limits import Unreadable, check_extent
 from vitrail.data.decode.reading import Reading, extremes, grey_if_colourless
 from vitrail.data.decode.streams import jpeg_stream
+from vitrail.imaging.products import SYNTHESISED
 
 JPEG, PNG, BMP = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n", b"BM"
+SYNTHESISED_CHUNK = b"tEXtComment\0" + SYNTHESISED.encode()
 ORIENTATION_TAG = 0x0112
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}  # by colour type
 
@@ -36,18 +39,21 @@ def read_png(content: bytes) -> Reading:
 
     columns, rows, _, colour_type = struct.unpack_from(">IIBB", content, 16)
     check_extent(1, rows, columns, _PNG_CHANNELS[colour_type], 2)
-    exif, at = b"", len(PNG)
+    exif, header, at = b"", {}, len(PNG)
     while at + 8 <= len(content):
         length, kind = struct.unpack_from(">I4s", content, at)
         if kind == b"IEND":
             break
         if kind == b"eXIf":
             exif = content[at + 8 : at + 8 + length]
+        elif content[at + 4 : at + 8 + min(length, 32)] == SYNTHESISED_CHUNK:
+            header = {SYNTHESISED: "YES"}
         elif kind == b"acTL" and int.from_bytes(content[at + 8 : at + 12]) > 1:
             raise Unreadable("an animated PNG. Save its frames as one TIFF, or one to a file")
         at += length + 12
     values = np.atleast_3d(imagecodecs.png_decode(content))
-    return picture(over_black(values) if values.shape[2] in (2, 4) else values, _orientation(exif))
+    values = over_black(values) if values.shape[2] in (2, 4) else values
+    return replace(picture(values, _orientation(exif)), header=header)
 
 
 def read_bmp(content: bytes) -> Reading:

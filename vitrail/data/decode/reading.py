@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vitrail.data.decode.limits import Unreadable
-from vitrail.data.image import Image
+from vitrail.imaging.image import Image
 
 Levels = tuple[float, float]  # the values shown as black and as white
 
@@ -25,6 +25,7 @@ class Reading:
     modality: str = ""
     synthetic: bool = False
     header: dict[str, str] = field(default_factory=dict)
+    kspace: NDArray[np.complex64] | None = None
 
     def to_image(self) -> Image:
         pixels = self.values
@@ -43,6 +44,7 @@ class Reading:
             modality=self.modality,
             synthetic=self.synthetic,
             header=self.header,
+            kspace=self.kspace,
         )
 
 

@@ -11,7 +11,7 @@ _PICTURES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".svs", 
 # Known by name, since some of these files hold only a preview, which would pass for the slide.
 _OTHER_SLIDES = (".mrxs", ".vsi", ".ndpi", ".vms", ".vmu", ".scn", ".bif", ".czi", ".isyntax")
 OTHER_SLIDE = "a slide format that is not supported. Convert it to a pyramidal OME-TIFF"
-_NOT_DICOM = (*_PICTURES, ".nii", ".nii.gz")
+_NOT_DICOM = (*_PICTURES, ".nii", ".nii.gz", ".h5")
 _DICOMDIR_CLASS = b"1.2.840.10008.1.3.10"
 # With no preamble, a file opens on an early element of group 2 or 8, then a type or a short length.
 _BARE_DICOM = re.compile(rb"[\x02\x08]\0[\0-\x18]\0(?:UL|UI|OB|CS|DA|[\0-\xff]\0\0\0)")

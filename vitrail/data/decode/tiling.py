@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from vitrail.data.decode.limits import MAX_PLACES, Unreadable, check_extent
 from vitrail.data.decode.reading import Reading, grey_if_colourless
 from vitrail.data.decode.tissue import is_tissue, may_be_tissue
-from vitrail.data.image import DecodeRecipe, Image
+from vitrail.imaging.image import DecodeRecipe, Image
 
 Pair = tuple[float, float]  # down, across
 Pixels = NDArray[np.uint8]  # (rows, columns, 1 or 3)

@@ -12,16 +12,28 @@ function show(answer) {
   by("doubt").hidden = !doubt;
   by("synthetic").hidden = !answer.synthetic;
   by("scores").replaceChildren();
-  for (const [name, score] of Object.entries(answer.scores).sort((a, b) => b[1] - a[1])) {
+  for (const [name, score] of Object.entries(answer.scores).sort((a, b) => (answer.units ? 0 : b[1] - a[1]))) {
     const row = by("scores").insertRow();
     row.insertCell().textContent = name;
     Object.assign(row.insertCell(), { className: "number", textContent: score.toFixed(3) });
+    if (answer.units) {
+      row.insertCell().textContent = answer.units[name].replace(/[{}]|^1$/g, "");
+      continue;
+    }
     const bar = row.insertCell().appendChild(document.createElement("span"));
     bar.className = "bar";
     bar.appendChild(document.createElement("i")).style.width = `${100 * score}%`;
   }
   by("map").src = `data:image/png;base64,${answer.heat_map.png}`;
-  by("about").textContent = `Where the model finds evidence for ${answer.heat_map.about}.`;
+  by("about").textContent = answer.heat_map.about
+    ? `Where the model finds evidence for ${answer.heat_map.about}.`
+    : answer.simulated
+      ? "The measurement was simulated from this image."
+      : "";
+  for (const [name, content] of Object.entries(answer.files ?? {})) {
+    const link = { href: `data:application/octet-stream;base64,${content}`, download: name, textContent: name };
+    by("about").append(" ", Object.assign(document.createElement("a"), link));
+  }
   by("origin").textContent = `Version ${answer.model}, prediction ${answer.id}`;
   by("result").hidden = false;
 }

@@ -22,7 +22,7 @@ from vitrail.text import did_you_mean, some
 
 log = logging.getLogger(__name__)
 
-VOLUME_VIT = "monai_vit"
+VOLUME_VIT, DETR = "monai_vit", "detr-resnet-50"
 _VOLUME_PATCH = 8
 # These families are built for one size, and it may be any.
 _RESIZABLE = ["vision_transformer", "vision_transformer_hybrid", "deit", "beit", "eva"]
@@ -33,6 +33,8 @@ def describe(name: str) -> PretrainedCfg:
     """The input size, mean and deviation that go with a model's weights."""
     if name == VOLUME_VIT:
         return PretrainedCfg(input_size=(1, 96, 96), mean=(0.5,), std=(0.5,))
+    if name == DETR:
+        return PretrainedCfg(hf_hub_id=f"facebook/{DETR}", license="apache-2.0")
     with suppress(RuntimeError):  # an unknown tag
         if ":" not in name and (config := timm.models.get_pretrained_cfg(name)):
             return config

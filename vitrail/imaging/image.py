@@ -9,6 +9,7 @@ import PIL.Image
 from numpy.typing import NDArray
 
 FULL_CT_WINDOW = (-1000.0, 1000.0)
+UNDERSAMPLED = "Undersampled"  # in a header: the pixels are zero filled from part of k-space
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,9 @@ class Image:
     # A 4 by 4 matrix, row by row, from (slice, row, column, 1) of `pixels` to mm towards the
     # patient's left, back and head. A flat image has zeros in the first column.
     affine: tuple[float, ...] | None = None
+    # What an MRI scanner measured: (slices, coils, rows, columns) at the native size, scaled so
+    # that white is 1. Columns that were not sampled are zero.
+    kspace: NDArray[np.complex64] | None = None
 
     def digest(self) -> str:
         """Equal for equal pixels, whatever file format or header they came in."""
@@ -61,6 +65,10 @@ class Image:
     @property
     def is_volume(self) -> bool:
         return self.pixels.ndim == 4
+
+    @property
+    def is_undersampled(self) -> bool:
+        return UNDERSAMPLED in self.header
 
     @property
     def plane(self) -> str:

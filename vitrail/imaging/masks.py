@@ -1,0 +1,63 @@
+"""A label map, and the text that it is stored as."""
+
+import base64
+import json
+import zlib
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vitrail.imaging.grid import Grid
+
+
+def bounds_of(values: NDArray[Any]) -> tuple[slice, ...]:
+    """The smallest box with all that is not zero."""
+    axes = range(values.ndim)
+    used = (np.flatnonzero(values.any(axis=tuple(a for a in axes if a != n))) for n in axes)
+    return tuple(slice(int(own[0]), int(own[-1]) + 1) if len(own) else slice(0, 0) for own in used)
+
+
+@dataclass(frozen=True)
+class Mask:
+    values: NDArray[np.uint8]  # 0 is the background, and n is `names[n - 1]`
+    names: tuple[str, ...]
+    grid: Grid
+    codes: dict[str, int] = field(default_factory=dict)  # by name, its number in files
+
+    def renamed(self, new_names: dict[str, str], order: tuple[str, ...] | None = None) -> "Mask":
+        """A name that is not in `order`, by default all new ones, becomes background."""
+        new = [new_names.get(name, "") for name in self.names]
+        order = tuple(sorted(set(new) - {""})) if order is None else order
+        table = np.array([0, *(order.index(n) + 1 if n in order else 0 for n in new)], np.uint8)
+        codes = {
+            n: self.codes[old] for old, n in zip(self.names, new, strict=True) if old in self.codes
+        }
+        return Mask(
+            table[self.values], order, self.grid, {n: codes[n] for n in order if n in codes}
+        )
+
+    def text(self) -> str:
+        """JSON, with the box around its structures deflated. `classes` are those that it has."""
+        part = np.ascontiguousarray(self.values[box := bounds_of(self.values)])
+        sizes = np.bincount(part.ravel(), minlength=len(self.names) + 1)[1:].tolist()
+        record = {
+            "classes": [name for name, size in zip(self.names, sizes, strict=True) if size],
+            "names": self.names,
+            "codes": self.codes,
+            "share": round(sum(sizes) / self.values.size, 6),
+            "grid": asdict(self.grid),
+            "box": [(own.start, own.stop) for own in box],
+            "values": base64.b64encode(zlib.compress(part.tobytes())).decode(),
+        }
+        return json.dumps(record, separators=(",", ":"))
+
+    @classmethod
+    def parse(cls, text: str) -> "Mask":
+        record = json.loads(text)
+        values = np.zeros((grid := Grid.restore(record["grid"])).shape, np.uint8)
+        part = values[tuple(slice(*own) for own in record["box"])]
+        content = zlib.decompress(base64.b64decode(record["values"]))
+        part[...] = np.frombuffer(content, np.uint8).reshape(part.shape)
+        return cls(values, tuple(record["names"]), grid, record["codes"])
