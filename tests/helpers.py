@@ -14,6 +14,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from ruamel.yaml import YAML
+from shapes import CODES, DENSE, NAMES, write_scenes
 
 from vitrail.cli.main import main
 from vitrail.project.layout import Project
@@ -146,3 +147,24 @@ def watch_files(monkeypatch, module):
 def tree_digest(folder):
     files = [path for path in folder.rglob("*") if path.is_file()]
     return {path: hashlib.sha256(path.read_bytes()).digest() for path in files}
+
+
+def scenes_project(folder, kind, count=80, **data):
+    own, metric = DENSE[kind]
+    where = {"manifest": "export/manifest.csv", "image": "images/{name}.png", "patient": "patient"}
+    names = (
+        {"label_map": dict(zip(map(str, CODES), NAMES, strict=True))}
+        if "mask" in own.get("label", "")
+        else {}
+    )
+    new_project(folder, kind, **where | {"attributes": ["sex"]} | own | names | data)
+    write_scenes(folder / "export", count)
+    limits = {"floor": {metric: 0.01}, "non_inferiority": {metric: 0.9}, "fairness": {metric: 0.9}}
+    configure(
+        folder,
+        split={"test": 0.35},
+        train={"steps": 25, "image_size": 64, "pretrained": False},
+        evaluation={"stress_cases": 3},
+        gates=limits | {"min_patients": 5, "ceiling": {}},
+    )
+    return folder

@@ -7,14 +7,22 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from dense import PRESETS, built, learns_and_answers
 from safetensors.torch import load_file
+from shapes import scene_case
 
+from vitrail.data.bags import one_row_each
 from vitrail.data.store import Contents, Readings, Store, StoreWriter, describe
 from vitrail.data.thumbnail import thumbnail
 from vitrail.imaging.image import DecodeRecipe, Image
+from vitrail.kinds import KINDS
+from vitrail.kinds.base import TargetRules
 from vitrail.kinds.classification import Classification
+from vitrail.models import predictor
 from vitrail.models.network import Network
 from vitrail.models.predictor import load_predictor
+from vitrail.release import assessment
+from vitrail.release.probing import Probe
 from vitrail.training import cases, graph
 from vitrail.training.job import Job
 from vitrail.training.launch import launch
@@ -100,6 +108,65 @@ def test_a_model_that_waits_for_the_device_is_not_replayed(train, monkeypatch):
 def test_a_gpu_is_fed_from_disk(train, monkeypatch):
     monkeypatch.setattr(cases, "RESIDENT_SHARE", 0)
     assert train("run")["validation"]["everyone"] > 0.9
+
+
+@pytest.mark.parametrize("name", ["segmentation", "detection", "registration", "reconstruction"])
+def test_a_dense_kind_learns_on_a_gpu_and_answers_alike_on_a_cpu(name, tmp_path, monkeypatch):
+    writer, arrays, targets = StoreWriter(tmp_path), {}, []
+    for n in range(40):
+        image, target = scene_case(name, n)
+        writer.add(image.pixels.tobytes(), thumbnail(image).tobytes(), row := describe(image))
+        arrays[str(n)], targets = row, [*targets, target]
+    writer.flush()
+    rows = pd.DataFrame({key: list(arrays) for key in ("case", "patient", "unit", "source")})
+    rows = rows.assign(bag="", target=targets, side=["train"] * 32 + ["validation"] * 8)
+    rules = TargetRules(measurement={"operator": "radon", "views": 12, "photons": 1e5})
+    kind = KINDS[name].fit(rows.target, rules)
+    readings = Readings(pd.DataFrame.from_dict(arrays, "index"), None, pd.DataFrame())
+    writer.finish(Contents(rows, kind, [], {}, readings, "1"), DecodeRecipe(64))
+    recipe = Recipe("hybrid", pretrained=False, steps=200, image_size=64)
+    (folder := tmp_path / "job").mkdir()
+    launch(
+        Job(str(tmp_path), str(folder), recipe, None, [0, 1], None, {}, None), rows, lambda _: None
+    )
+    level = json.loads((folder / "training.json").read_text())["validation"]["everyone"]
+    assert level > {"reconstruction": 25, "registration": 0.7}.get(name, 0.8)
+
+    cases, results = kind.compose(one_row_each(rows[32:])), []
+    images = Store(tmp_path).images_of(cases)
+    for device in ("cuda", "cpu"):
+        monkeypatch.setattr(predictor, "best_device", lambda own=device: torch.device(own))
+        own, made = load_predictor(folder / "bundle", full_precision=True), []
+        prepared = list(map(own.prepare, images, cases.target))
+        results.append(own.examine(prepared, lambda products, to=made: to.extend(products()))[0])
+        assert (len(made) > 0, len(own.picture(prepared[0], ".png")[1]) > 0) == (
+            kind.writes_files,
+            True,
+        )
+    on_gpu, on_cpu = (own[list(kind.units())].to_numpy(float) for own in results)
+    assert on_gpu == pytest.approx(on_cpu, rel=0.02, abs=1e-3)
+
+
+@pytest.mark.parametrize(("name", "preset"), PRESETS)
+def test_every_preset_learns_on_a_gpu(name, preset):
+    learns_and_answers(*built(name, preset, device="cuda"))
+
+
+def test_a_gpu_is_probed_and_serves_small_batches_alike(train, data, tmp_path):
+    train("run")
+    model, held = load_predictor(tmp_path / "run/bundle"), data[1][300:].reset_index(drop=True)
+    images = data[0].images_of(one_row_each(held))
+    results = model.score(images)
+    probe = Probe(
+        model, assessment.Tested(model.bundle.kind, results, held.target, held.unit), images
+    )
+    assert len([own for own in probe.stress(50) if own.name == "auroc"]) == 5
+    figures, pictures = probe.explanations(6)
+    assert (len(figures["methods"]), len(pictures), probe.latency()["device"]) == (3, 6, "a GPU")
+    for count in (1, 3, 17):
+        assert model.score(images[:count]).p_1.to_numpy() == pytest.approx(
+            results.p_1[:count], abs=1e-4
+        )
 
 
 def test_a_full_gpu_takes_each_batch_in_parts(train, caplog):

@@ -19,6 +19,7 @@ from helpers import (
     write_manifest,
 )
 from servers import Server
+from shapes import DENSE
 
 from vitrail.backends import dvc
 from vitrail.kinds import KINDS
@@ -26,6 +27,9 @@ from vitrail.project import code
 from vitrail.steps import runner
 
 STEPS = ["define", "scan", "ingest", "validate", "split", "audit", "train", "evaluate", "gate"]
+
+
+POOLED = ("classification", "multilabel")
 
 
 def as_classification(project):
@@ -40,8 +44,12 @@ def as_multilabel(project):
     return ["p_opacity", "p_tube"]
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_every_kind_goes_through_the_roadmap(project, prefect_home, tmp_path, kind):
+def test_every_kind_is_taken_through_the_roadmap():
+    assert set(KINDS) == {*POOLED, *DENSE}
+
+
+@pytest.mark.parametrize("kind", POOLED)
+def test_a_pooled_kind_goes_through_the_roadmap(project, prefect_home, tmp_path, kind):
     columns = globals()[f"as_{kind}"](project)
     configure(project, problem={"kind": kind})
     run = vitrail(project, "run")

@@ -18,7 +18,7 @@ import pytest
 import requests
 import sqlalchemy as sql
 from botocore.exceptions import ClientError
-from helpers import BIN, configure, eventually, make_project, vitrail
+from helpers import BIN, cases_of, configure, eventually, make_project, vitrail
 from ruamel.yaml import YAML
 from servers import Cable, Server, http_receiver, seaweed
 from test_withdrawal import CONFIRM, holders, person
@@ -387,8 +387,19 @@ def test_machines_take_turns_and_all_forget_a_withdrawn_patient(team, moved, tmp
 
     own, marks = person(moved, "test")
     assert holders(marks, other, but=[other / "export"])
+    received, strangers = (
+        other / ".vitrail/hospital/waiting",
+        cases_of(moved).query("side == 'train'"),
+    )
+    received.mkdir(parents=True)
+    for name, cases in (("theirs", own), ("another's", strangers)):
+        shutil.copy(moved / "export" / cases.image.iloc[0], received / f"{name}.dcm")
+    (unsent := other / ".vitrail/hospital/to-hl7").mkdir()
+    (unsent / "an-erased-prediction.0").write_text(own.patient_id.iloc[0])
+    shutil.copytree(other / "artifacts/scan", other / "artifacts/.unfinished.partial")
     assert vitrail(moved, "withdraw", own.patient_id.iloc[0], *CONFIRM).code == 0
     assert vitrail(other, "pull").code == 0
+    assert [path.name for path in received.parent.glob("*/*")] == ["another's.dcm"]
     assert holders(marks, other, but=[other / "export"]) == []
     prefix = re.search(r"s3://team/(\w+)", (moved / ".dvc/config").read_text())[1]
     for item in team.bucket.objects.filter(Prefix=prefix):

@@ -139,3 +139,9 @@ def check_format(where: object, found: int, supported: int) -> None:
             f"{where}: written in format {found} by a newer vitrail; this one reads up to "
             f"format {supported}. Upgrade vitrail. The file was left as it is."
         )
+
+
+def remove(*paths: Path) -> None:
+    """Files or folders, if they exist."""
+    for path in paths:
+        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)

@@ -13,6 +13,8 @@ BLANKS |= {"#value!", "#ref!", "#div/0!", "#name?", "#num!", "#null!"}  # a spre
 YES = frozenset({"yes", "y", "true", "1", "given", "granted", "consented"})
 NO = frozenset({"no", "n", "false", "0", "refused", "declined", "denied", "withdrawn", "revoked"})
 
+# In the name of a class whose meaning a mirror would change.
+SIDED = r"(?i)left|right|(?<![a-z])(?:l|r|lt|rt|od|os)(?![a-z])|dextr|situs|scolio|cardi"
 _WHOLE_NUMBER = re.compile(r"^(-?\d+)[.,]0{1,2}$")
 
 

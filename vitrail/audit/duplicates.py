@@ -12,10 +12,14 @@ from vitrail.text import counted, some
 
 def find_duplicates(data: Audited) -> Iterator[Finding]:
     repeated = data.cases[data.cases["copies"].duplicated(keep=False)]
-    repeated = repeated.assign(patient_id=data.inventory.rows.patient).sort_values("image")
+    repeated = repeated.assign(patient_id=data.inventory.rows.patient[repeated.index]).sort_values(
+        "image"
+    )
     # The boxes of a cropped copy must differ, so there only the classes are compared.
     reframed = repeated.groupby("copies").pixels.transform("nunique") > 1
-    repeated["target"] = repeated.target.mask(reframed, repeated.target.map(data.contents.kind.in_words))
+    repeated["target"] = repeated.target.mask(
+        reframed, repeated.target.map(data.contents.kind.in_words)
+    )
     pairs = data.contents.readings.pairs
     group_of = dict(zip(repeated.pixels, repeated["copies"], strict=True))
     links_of = dict(iter(pairs.assign(group=pairs["first"].map(group_of)).groupby("group")))

@@ -1,7 +1,6 @@
 """Each place where a project keeps patient data: what it holds of a person, and removing that."""
 
 import logging
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from vitrail.data.decode import Unreadable, read_header
 from vitrail.erasure.repack import split_of_rest, store_without, table_without
 from vitrail.erasure.traces import Output, Traces
 from vitrail.evidence.archive import REFERENCE, RESULTS, SPLIT, STORE, Archive, files_in
-from vitrail.files import scratch_in, write_bytes
+from vitrail.files import remove, scratch_in, write_bytes
 from vitrail.monitoring.log import PredictionLog
 from vitrail.problem.config import Config
 from vitrail.project.chain import LEDGER
@@ -41,11 +40,6 @@ class Holding:
     count: int
     unit: str
     erase: Callable[[], None]
-
-
-def _remove(*paths: Path) -> None:
-    for path in paths:
-        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
 def _folder(folder: Path) -> Output:
@@ -78,6 +72,15 @@ class Places:
         found += [self._in_dvc(store, outputs, traces) for store, outputs in self.cached]
         return [*found, self._in_archive(traces)]
 
+    def forget_here(self, traces: Traces) -> None:
+        """What only this machine has, once another has erased them from what is shared."""
+        for holding in (*self._served(traces), *self._cohort(traces)):
+            holding.erase()
+        remove(*map(self.project.artifact, (*_STEPS, STORE, *_SCRAPS)))  # finished or not
+        # Their log rows are gone, so nothing else says whose a result is.
+        unsent = self.project.hospital.glob("to-*/*")
+        remove(*(own for own in unsent if not self.log.answered(own.name.partition(".")[0])))
+
     def _served(self, traces: Traces) -> Iterator[Holding]:
         ids = {row["id"] for row in self.log.of_patient(traces.patient, traces.keyed_sources)}
         keyword, folder = id_headers(self.config)["patient"], self.project.hospital
@@ -93,7 +96,7 @@ class Places:
 
         files = list(filter(is_theirs, folder.glob("*/*")))
         yield Holding(
-            "received studies and unsent results", len(files), "file", partial(_remove, *files)
+            "received studies and unsent results", len(files), "file", partial(remove, *files)
         )
         yield Holding("the prediction log", len(ids), "prediction", partial(self.log.remove, ids))
 
@@ -104,7 +107,7 @@ class Places:
             own = traces.key.pseudonyms("patient", table.patient) == traces.patient
 
             def erase() -> None:
-                _remove(*(path.parent / series for series in table.series[own]))
+                remove(*(path.parent / series for series in table.series[own]))
                 write_bytes(path, table[~own].to_parquet(index=False))
 
             yield Holding("the fetched cohort", int(own.sum()), "row", erase)
@@ -119,7 +122,7 @@ class Places:
         folders += [artifact("gate")] * (artifact("evaluate") in folders)
 
         def erase() -> None:
-            _remove(*folders, *map(artifact, _SCRAPS), *[artifact(STORE)] * (not whole))
+            remove(*folders, *map(artifact, _SCRAPS), *[artifact(STORE)] * (not whole))
             forget_sides(self.project, traces.sides)
             if whole and (artifact(STORE) / "store.json").exists():
                 store_without(artifact(STORE), traces)
@@ -150,7 +153,7 @@ class Places:
                 self._shelve({own for listing in listings for own in listing.values()})
                 record(self.project, {"event": "repacked", "listings": replaced})
             needed = self.archive.needed(read_ledger(self.project))
-            _remove(*set(self.project.archive.glob("*")) - needed)
+            remove(*set(self.project.archive.glob("*")) - needed)
             for shelf in self.ahead:
                 log.warning(
                     "%s has a later history of this project, so its archive is left to that copy. "

@@ -95,12 +95,9 @@ class Gateway:
             result = replace(result, replaces=old and replace(old, withdrawn=True))
             self.service.log.mark_replaced(earlier)
         if result.scores and {"dicom", "dicomweb"} & set(self.outboxes):
-            try:
-                result.answer.update(
-                    self.service.extras(upload, result.answer["model"], self.settings.heat_map)
-                )
-            except InputError as error:
-                log.warning("Case %s gets its report, and no image: %s", id_, error)
+            result.answer.update(
+                self.service.extras(upload, result.answer["model"], self.settings.heat_map)
+            )
         for outbox in self.outboxes.values():
             outbox.put(id_, outbox.channel.messages(result))
         self._count("answered")

@@ -15,7 +15,7 @@ from vitrail.files import Json
 from vitrail.imaging.drawing import Panel
 from vitrail.imaging.image import Image
 from vitrail.imaging.products import Product
-from vitrail.networks.device import computing
+from vitrail.networks.device import computing, guard_small_maps
 
 Example = dict[str, Tensor]
 
@@ -81,6 +81,8 @@ class DenseModel(nn.Module, ABC):
 
     def placed(self, device: torch.device, precision: str) -> "DenseModel":
         self.precision = precision
+        if device.type == "cpu":
+            guard_small_maps(self)
         return self.to(device)
 
     def rounded(self) -> AbstractContextManager[Any]:

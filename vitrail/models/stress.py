@@ -29,9 +29,11 @@ def _compression(picture: Any, _: object) -> Any:
 
 
 def _resolution(picture: Any, _: object) -> Any:
-    side = len(picture)
-    small = cv2.resize(picture, (side * 2 // 3,) * 2, interpolation=cv2.INTER_AREA)
-    return cv2.resize(small, (side, side), interpolation=cv2.INTER_CUBIC)
+    size = picture.shape[1::-1]
+    small = cv2.resize(
+        picture, [max(1, side * 2 // 3) for side in size], interpolation=cv2.INTER_AREA
+    )
+    return cv2.resize(small, size, interpolation=cv2.INTER_CUBIC)
 
 
 STRESSES: dict[str, Callable[[Any, np.random.Generator], Any]] = {

@@ -23,4 +23,4 @@ def toned(images: Tensor, strength: float) -> Tensor:
     )
     shape = (*gain.shape, *[1] * (images.ndim - 2))
     scaled: Tensor = images * (0.15 * strength * gain.view(shape)).exp()
-    return scaled + 0.2 * strength * offset.view(shape)
+    return scaled.add(offset.view(shape), alpha=0.2 * strength)

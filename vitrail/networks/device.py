@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _SWITCH = threading.RLock()
@@ -47,3 +48,26 @@ def without_tf32(device: torch.device) -> Iterator[None]:
 def computing(device: torch.device, precision: str) -> AbstractContextManager[Any]:
     enabled = precision == "bfloat16" and has_bf16(device)
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled, cache_enabled=False)
+
+
+class _ExactOnSmallMaps(nn.modules.conv._ConvNd):
+    def forward(self, maps: Tensor) -> Tensor:
+        if min(maps.shape[2:]) > 2 or not torch.is_grad_enabled():
+            return self._conv_forward(maps, self.weight, self.bias)
+        with torch.autocast("cpu", enabled=False):
+            return self._conv_forward(maps.float(), self.weight, self.bias)
+
+
+class _Conv2d(_ExactOnSmallMaps, nn.Conv2d):
+    pass
+
+
+class _Conv3d(_ExactOnSmallMaps, nn.Conv3d):
+    pass
+
+
+def guard_small_maps(network: nn.Module) -> None:
+    """On a CPU in bf16, torch gives wrong gradients to a convolution over a side of 1 or 2."""
+    for layer in network.modules():
+        if type(layer) in (nn.Conv2d, nn.Conv3d):
+            layer.__class__ = _Conv2d if type(layer) is nn.Conv2d else _Conv3d

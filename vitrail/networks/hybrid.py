@@ -103,6 +103,11 @@ class Hybrid(nn.Module):
             )
         by_step = {2 ** round(math.log2(size / own.shape[-1])): n for n, own in enumerate(maps)}
         steps = torch.tensor(self.design.strides)[:, -1].cumprod(0).tolist()
+        if steps[-1] not in by_step:
+            raise InputError(
+                f"params.yaml: train.model: `{name}` has no map at 1/{steps[-1]} of the image's "
+                "side. Choose a ResNet, or a ViT with patches of 16."
+            )
         self.taps = [by_step[step] for step in steps if step in by_step]
         self.backbone.train().prune_intermediate_layers(self.taps, prune_norm=True)
         self.multiples = [1] * self.axes

@@ -90,7 +90,7 @@ def line_mask(
 
 
 class Undersampled(Measured):
-    """K-space of (slices, coils, rows, columns). An estimate has a real and an imaginary channel."""
+    """K-space of (slices, coils, rows, columns). An estimate is a real and an imaginary part."""
 
     def __init__(self, kspace: Tensor, mask: Tensor) -> None:
         self.kspace, self.mask = kspace * mask, mask

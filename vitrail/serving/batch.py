@@ -143,11 +143,7 @@ def score_cases(
         assert saving
         row = next(reversed(traits))
         paths = [root / name for name in cases[row]]
-        try:
-            outputs.append(saving.save(row, products, paths))
-        except Unreadable as error:
-            unreadable.append(f"{paths[0]}: {error}")
-            outputs.append("")
+        outputs.append(saving.save(row, products, paths))
 
     stream = readable()
     if (first := next(stream, None)) is None:

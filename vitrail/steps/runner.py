@@ -1,7 +1,6 @@
 """Run steps as DVC stages, and keep a journal of what ran."""
 
 import logging
-import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from typing import Literal
 
 from vitrail.backends.dvc import inspect_stages, run_stage
 from vitrail.evidence.openlineage import reported
-from vitrail.files import write_if_changed
+from vitrail.files import remove, write_if_changed
 from vitrail.problem.config import load_config
 from vitrail.project.access import note_access
 from vitrail.project.key import project_id
@@ -115,10 +114,7 @@ def _marked(project: Project, name: str) -> Iterator[None]:
         log.warning(
             "The last run was killed during `%s`. Finished steps are kept.", mark.read_text()
         )
-        for path in project.artifact("").rglob(".*.partial"):
-            shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(
-                missing_ok=True
-            )
+        remove(*project.artifact("").rglob(".*.partial"))
     try:
         mark.write_text(name)
         yield

@@ -1,13 +1,12 @@
 """Free the space of models that were never in use, and of outputs that are no longer current."""
 
-import shutil
 from collections import Counter
 from pathlib import Path
 
 from vitrail.backends.dvc import holding
 from vitrail.backends.dvc_objects import stores
 from vitrail.evidence.archive import Archive
-from vitrail.files import Json
+from vitrail.files import Json, remove
 from vitrail.project.layout import Project
 from vitrail.project.outputs import own_objects
 from vitrail.project.shelf import shelf_in, writable
@@ -58,7 +57,7 @@ def collect(project: Project, newest: int, confirm: bool) -> Json:
         ]
         if confirm:
             for path in spare:
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+                remove(path)
             for shelf, name in remote_files:
                 shelf.remove(name)
     versions = sorted(before.kept - ledger.kept)

@@ -4,7 +4,6 @@ import hashlib
 import json
 import logging
 import os
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,10 +11,12 @@ from vitrail.backends.dvc import holding
 from vitrail.backends.dvc_objects import Folder, ObjectStore, Stores, stores
 from vitrail.errors import CheckFailed, InputError
 from vitrail.evidence.archive import Archive
-from vitrail.files import Json, holds, sha256_json, write_bytes
+from vitrail.files import Json, holds, remove, sha256_json, write_bytes
 from vitrail.models.bundle import Bundle
+from vitrail.problem.config import load_config
 from vitrail.project import database
 from vitrail.project.chain import ACCESSES, LEDGER
+from vitrail.project.key import load_key
 from vitrail.project.layout import OWNER, Project
 from vitrail.project.outputs import own_objects
 from vitrail.project.servers import VARIABLE
@@ -144,13 +145,21 @@ def _is_current(project: Project, pushed: dict[str, str]) -> bool:
 def _forget_withdrawn(project: Project, own: Stores) -> None:
     """Another machine has cleaned the remote, so this disk's copies of all data can just go."""
     ledger = read_ledger(project)
-    if not ledger.erased - withdrawn.erased_here(project):
+    if not (patients := ledger.erased - withdrawn.erased_here(project)):
         return
+    from vitrail.erasure.places import Places
+    from vitrail.erasure.traces import Traces
+    from vitrail.monitoring.log import PredictionLog
+
+    with PredictionLog(project) as served:
+        places = Places(project, load_config(project.params), served, [])
+        for patient in patients:
+            places.forget_here(Traces(load_key(project), patient))
     for oid in own_objects(own.cache, project):
         own.cache.remove(oid)
-    for path in project.artifact("").glob("[!.]*"):
-        if project.manages(path) or (path / OWNER).exists() or path.name == "last-error.txt":
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    for path in project.artifact("").glob("*"):
+        if path.suffix == ".partial" or project.manages(path) or (path / OWNER).exists():
+            remove(path)
     for path in set(project.archive.glob("*")) - Archive(project).needed(ledger):
         path.unlink()
     _marker(project).unlink(missing_ok=True)

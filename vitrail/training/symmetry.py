@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-_SIDED = r"(?i)left|right|(?<![a-z])(?:l|r|lt|rt|od|os)(?![a-z])|dextr|situs|scolio|cardi"
+from vitrail.text import SIDED
+
 _MOST_TOLD = 0.7  # the share of mirror images that may be told from the real ones
 _FEWEST = 100
 
@@ -15,7 +16,7 @@ def is_orientation_free(grey: NDArray[np.float32], classes: pd.DataFrame) -> boo
     `grey` is (cases, side, side). A face-on body is nearly symmetric, and side still matters in
     it, so having a way up is enough to rule out mirroring.
     """
-    if len(grey) < _FEWEST or classes.columns.str.contains(_SIDED).any():
+    if len(grey) < _FEWEST or classes.columns.astype(str).str.contains(SIDED).any():
         return False
     scaled = grey / (grey.std(axis=(1, 2), keepdims=True) + 1)
     for axis in (1, 2):

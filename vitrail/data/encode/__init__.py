@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vitrail.data.decode import nifti, read
+from vitrail.data.decode import read
+from vitrail.data.decode.nifti import SIGNATURES as NIFTI
 from vitrail.data.decode.sources import is_dicom
 from vitrail.data.encode.dicom_seg import write_segments
 from vitrail.data.encode.nifti import write_nifti
@@ -27,10 +28,15 @@ def encode(
         content, source = product.content, sources[product.like]
         from_dicom = any(map(is_dicom, source))
         is_picture = len(content.grid.shape) == 2 and not (
-            as_nifti or from_dicom or source[0].startswith(nifti.SIGNATURES)
+            as_nifti or from_dicom or source[0].startswith(NIFTI)
         )
-        if isinstance(content, Mask) and from_dicom and not as_nifti:
-            extension, data = ".dcm", write_segments(content, source, model)
+        wants_dicom = from_dicom and not as_nifti
+        if (
+            wants_dicom
+            and isinstance(content, Mask)
+            and (segments := write_segments(content, source, model))
+        ):
+            extension, data = ".dcm", segments
         elif isinstance(content, Mask):
             values = _coded(content, colour=is_picture)
             extension, data = (

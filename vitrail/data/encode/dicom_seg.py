@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import re
 import uuid
 import warnings
 from collections.abc import Sequence
@@ -12,7 +13,6 @@ import numpy as np
 import vitrail
 from vitrail.data.decode.dicom import image_headers
 from vitrail.data.decode.frames import frames_of
-from vitrail.data.decode.limits import Unreadable
 from vitrail.data.decode.placing import frame_steps, indices
 from vitrail.files import sha256_json
 from vitrail.imaging.masks import Mask
@@ -25,8 +25,11 @@ _MAY_BE_EMPTY = (
 )
 
 
-def write_segments(mask: Mask, source: Sequence[bytes], model: str) -> bytes:
-    """Its UIDs follow from the images and the model, so one that is sent twice is stored once."""
+def write_segments(mask: Mask, source: Sequence[bytes], model: str) -> bytes | None:
+    """None for images that no segmentation can refer to, such as a cine loop or those of no study.
+
+    Its UIDs follow from the images and the model, so one that is sent twice is stored once.
+    """
     import highdicom as hd
     from pydicom.sr.coding import Code
 
@@ -36,9 +39,10 @@ def write_segments(mask: Mask, source: Sequence[bytes], model: str) -> bytes:
     def uid(role: str) -> str:
         return f"2.25.{uuid.uuid5(uuid.UUID(digest[:32]), role).int}"
 
-    planes = np.stack(list(_planes(mask, headers)))
+    if (planes := _planes(mask, headers)) is None:
+        return None
     for header in headers:
-        _complete(header, mask)
+        _complete(header, mask, uid("frame of reference"))
     algorithm = hd.AlgorithmIdentificationSequence(
         MANUFACTURER, Code("123110", "DCM", "Artificial Intelligence"), model[:12]
     )
@@ -69,10 +73,8 @@ def write_segments(mask: Mask, source: Sequence[bytes], model: str) -> bytes:
                 headers, planes, "BINARY", segments, *about, specific_character_set="ISO_IR 192"
             )
             segmentation.save_as(content := io.BytesIO(), enforce_file_format=True)
-    except (AttributeError, KeyError, ValueError, TypeError) as error:
-        raise Unreadable(
-            "its header lacks what a DICOM segmentation must refer to. Ask for NIfTI"
-        ) from error
+    except (AttributeError, KeyError, ValueError, TypeError):
+        return None
     return content.getvalue()
 
 
@@ -80,20 +82,27 @@ def _planes(mask: Mask, headers: Sequence[Any]) -> Any:
     """The mask of each frame, in the order and the orientation of the files."""
     frames = [frame for header in headers for frame in frames_of(header)]
     if not mask.grid.affine or len(frames) == 1:
-        yield from mask.values.reshape(-1, *mask.values.shape[-2:])
-        return
-    shape = headers[0].Rows, headers[0].Columns
+        return mask.values.reshape(-1, *mask.values.shape[-2:])
+    shape, planes = (headers[0].Rows, headers[0].Columns), []
     for frame in frames:
         if (steps := frame_steps(frame, shape, mask.grid)) is None:
-            raise Unreadable("its slices are too uneven for a DICOM segmentation. Ask for NIfTI")
-        yield mask.values[indices(steps, *np.ogrid[: shape[0], : shape[1]])]
+            return None
+        planes.append(mask.values[indices(steps, *np.ogrid[: shape[0], : shape[1]])])
+    return np.stack(planes)
 
 
-def _complete(header: Any, mask: Mask) -> None:
+def _complete(header: Any, mask: Mask, frame_of_reference: str) -> None:
     header.decode()  # from its own character set
     for keyword in _MAY_BE_EMPTY:
         setattr(header, keyword, str(header.get(keyword) or "") or None)
+    for keyword in ("StudyDate", "StudyTime", "PatientBirthDate"):  # as before 1993
+        setattr(
+            header,
+            keyword,
+            re.sub(":" if "Time" in keyword else r"\.", "", header.get(keyword) or "") or None,
+        )
+    header.FrameOfReferenceUID = header.get("FrameOfReferenceUID") or frame_of_reference
     if not mask.grid.affine:
-        header.pop("FrameOfReferenceUID", None)
+        del header.FrameOfReferenceUID
     elif "SharedFunctionalGroupsSequence" not in header and not header.get("SliceThickness"):
         header.SliceThickness = f"{np.linalg.norm(mask.grid.matrix[:3, 0]) or 1:.6g}"

@@ -16,10 +16,12 @@ from vitrail.files import Json
 from vitrail.imaging.boxes import Box, Boxes, corners_of
 from vitrail.imaging.drawing import Panel, boxed, panel
 from vitrail.imaging.image import Image
+from vitrail.kinds.dense import RESNET
 from vitrail.kinds.dense_model import Case, DenseModel, Example, Outcome, Survey
 from vitrail.kinds.detection import Detection
 from vitrail.kinds.detection.detectors import DETECTORS, ByPeaks
 from vitrail.kinds.detection.losses import Objects, centred, corners
+from vitrail.kinds.symmetry import mirrored_axes
 from vitrail.kinds.tensors import COLOUR, median_shape, multiple_of, planes_of
 from vitrail.networks import detr
 from vitrail.networks.attention import centres
@@ -28,7 +30,8 @@ from vitrail.networks.backbone import size_step
 from vitrail.networks.hybrid import Design, resized
 from vitrail.networks.peak_detr import MASK_SIDE
 
-_SMALL_OBJECT = (20, 32)  # the pixels that the smaller objects should span, by `roomy`
+_SMALL_OBJECT = (22, 32)  # the pixels that the smaller objects should span, by `roomy`
+_LARGE_OBJECT = 64  # pixels
 _SIDES = ((224, 512), (448, 1024))  # the least and the most, likewise
 
 
@@ -59,32 +62,41 @@ class Detector(DenseModel):
                 f"params.yaml: train.model: detr finds at most {detr.QUERIES} objects, and an "
                 f"image has {most}. Use `hybrid`."
             )
-        sides = np.concatenate(
-            [
-                np.diff(corners_of(own.boxes).reshape(-1, 2, 2), axis=1)[:, 0] / own.shape[::-1]
-                for own in truths
-            ]
+        ends = np.concatenate(
+            [corners_of(own.boxes).reshape(-1, 2, 2)[..., ::-1] / own.shape for own in truths]
         )
-        small = np.percentile(np.sqrt(sides.prod(axis=1)), 5) if len(sides) else 1
+        sides = ends[:, 1] - ends[:, 0]
+        small, large = np.percentile(np.sqrt(sides.prod(axis=1)), [5, 95]) if len(sides) else (1, 1)
         wanted = min(_SMALL_OBJECT[survey.roomy] / small, 2 * median_shape(survey.images).max())
         step = 32 if is_detr else size_step(str(survey.backbone))
         size = survey.size or multiple_of(step, np.clip(wanted, *_SIDES[survey.roomy]))
         spelt = kind.own_names({box.name for box in boxes})
-        names = [spelt[box.name] for box in boxes]
-        counts = np.array([names.count(name) + 1 for name in kind.classes])
+        names = np.array([spelt[box.name] for box in boxes], str)
+        places = {name: ends[names == name].mean(axis=1) for name in kind.classes}
+        mirrored, counts = (
+            mirrored_axes(survey, places, 1),
+            np.array([len(own) + 1 for own in places.values()]),
+        )
+        # A further stage sees large objects whole.
+        stages = 2 + int(large * size > _LARGE_OBJECT and survey.backbone == RESNET)
+        design = Design(
+            [(8, 8), (2, 2), (2, 2)][:stages],
+            (96, 128, 128)[:stages],
+            layers=1,
+            backbone=survey.backbone,
+            size=size,
+        )
         emphasis = (counts.max() / counts) ** 0.3
         return {
             "preset": survey.preset,
-            "design": asdict(
-                Design([(8, 8), (2, 2)], (96, 128), layers=1, backbone=survey.backbone, size=size)
-            ),
+            "design": asdict(design),
             "size": size,
             "queries": max(100, 2 * most),
             "objects": max(1, len(boxes) / len(truths)),
             "emphasis": (emphasis / np.average(emphasis, weights=counts)).tolist(),
             "window": survey.ct_window,
-            "mirror": survey.orientation_free or bool(survey.mirror),
-            "turn_over": survey.orientation_free,
+            "mirror": bool(mirrored),
+            "turn_over": len(mirrored) > 1,
             "batch_size": 8 if survey.roomy else 4,
             "learning_rate": 3e-5 if is_detr else 4e-4,
             "optimiser": "adamw" if is_detr else "muon",

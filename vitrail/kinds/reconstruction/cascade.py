@@ -41,11 +41,8 @@ class Cascade(nn.Module):
         )
 
     def run(self, network: nn.Module, planes: Tensor, context: Tensor | None = None) -> Any:
-        """A network of three axes takes all slices as one volume."""
-        deep = len(self.plan["design"]["strides"][0]) == 3
         with self.rounded():
-            maps = network(planes.transpose(0, 1)[None] if deep else planes, context)
-        return maps._replace(output=maps.output[0].transpose(0, 1)) if deep else maps
+            return network(planes, context)
 
     def _more_views(self, measured: Projected) -> Tensor:
         assert self.views

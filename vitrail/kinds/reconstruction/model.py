@@ -97,11 +97,8 @@ class Reconstructor(DenseModel):
         height = rows if self.operator == "radon" else min(rows, side)
         width = columns if self.operator in ("radon", "kspace") else min(columns, side)
         depth = min(count, max(1, self.plan["pixels"] // (height * width)))
-        first, top, left = (
-            int(torch.randint(n + 1, ())) for n in (count - depth, rows - height, columns - width)
-        )
-        deep = len(self.plan["design"]["strides"][0]) == 3
-        slices = torch.arange(first, first + depth) if deep else torch.randperm(count)[:depth]
+        top, left = (int(torch.randint(n + 1, ())) for n in (rows - height, columns - width))
+        slices = torch.randperm(count)[:depth]
         flips = [
             n
             for n, key in ((3, "mirror"), (2, "turn_over"))
@@ -222,17 +219,13 @@ class Reconstructor(DenseModel):
 
     def _lesion_survival(self, case: Case, source: Tensor) -> float:
         """The share of four discs that keep their contrast. Each is planted before measuring."""
-        middle, random = len(source) // 2, _draws(case.images[0])
-        some = source[max(0, middle - 2) : middle + 3].to(self.device)
-        at = min(middle, 2)
-        if len(self.plan["design"]["strides"][0]) == 2:
-            some, at = some[at : at + 1], 0
+        some, random = source[len(source) // 2][None].to(self.device), _draws(case.images[0])
         plain = operators.combined(some) if some.is_complex() else some
-        without, survived = self._estimate(self._measured(case, some)[0]).image[at], []
+        without, survived = self._estimate(self._measured(case, some)[0]).image[0], []
         for _ in range(4):
-            disc, planted = quality.lesion(plain[at], random), some.clone()
-            planted[at] += disc * (some[at] / plain[at] if some.is_complex() else 1)
-            change = self._estimate(self._measured(case, planted)[0]).image[at] - without
+            disc, planted = quality.lesion(plain[0], random), some.clone()
+            planted += disc * (some / plain if some.is_complex() else 1)
+            change = self._estimate(self._measured(case, planted)[0]).image[0] - without
             kept = ((change * disc).mean(dim=0).sum() / disc.square().sum()).item()
             # In another contrast, what is bright may be dark.
             survived.append((abs(kept) if self.operator == PAIRED else kept) >= quality.SURVIVES)

@@ -31,8 +31,8 @@ _UNIT = 0.1  # of a network's output, so that its first steps are small
 # `window` is that of the local correlation; with none, the loss is the squared error.
 _AS_PUBLISHED = {"window": 0, "smoothness": 0.02, "squarings": 0, "passes": 1, "refinement": 0}
 _OWN = {
-    "window": 9,
-    "smoothness": 1.0,
+    "window": 7,
+    "smoothness": 0.6,
     "squarings": 3,
     "passes": 2,
     "refinement": 20,

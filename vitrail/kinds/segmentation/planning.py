@@ -15,6 +15,7 @@ from vitrail.imaging.image import Image
 from vitrail.imaging.masks import Mask
 from vitrail.kinds.dense_model import Survey
 from vitrail.kinds.segmentation import Segmentation
+from vitrail.kinds.symmetry import mirrored_axes
 from vitrail.kinds.tensors import channels_of, median_shape, multiple_of
 from vitrail.networks.backbone import size_step
 from vitrail.networks.from_monai import MULTIPLES
@@ -42,7 +43,7 @@ def make_plan(kind: Segmentation, survey: Survey) -> Json:
         plan, design = _flat(survey, masks, extent, kind.in_mm)
     else:
         plan, design = _volumes(survey, masks, spacings, extent)
-    mirrored = _mirrored(survey, masks)
+    mirrored = mirrored_axes(survey, _centres(masks), masks[0].grid.left_right)
     return plan | {
         "preset": survey.preset,
         "design": asdict(design),
@@ -51,7 +52,7 @@ def make_plan(kind: Segmentation, survey: Survey) -> Json:
         "size": max(plan["patch"]),
         "mirror": bool(mirrored),
         "mirrored": mirrored,
-        "turn_over": survey.orientation_free,
+        "turn_over": len(mirrored) > 1,
         "batch_size": (8 if kind.axes == 2 else 2) * (2 if survey.roomy else 1),
         "learning_rate": 6e-4,
     }
@@ -154,35 +155,30 @@ def _volumes(
 
 
 def _intensities(images: Sequence[Image], masks: Sequence[Mask], window: Sequence[float]) -> Json:
-    """CT is clipped and scaled by the structures' own values. Other images each go by their own."""
+    """CT is scaled by the values in and around structures. Other images each go by their own."""
     if any(own.units != "hounsfield" for own in images):
         return {"window": window, "moments": None}
     inside = []
     for image, mask in zip(images, masks, strict=True):
         where = np.argwhere(mask.values)
         where = where[:: 1 + len(where) // 10_000] * image.pixels.shape[:-1] // mask.values.shape
-        inside.append(image.pixels[tuple(where.T)].ravel())
+        around = where + np.random.default_rng(0).integers(-2, 3, where.shape)
+        around = around.clip(0, np.subtract(image.pixels.shape[:-1], 1))
+        inside += [image.pixels[tuple(own.T)].ravel() for own in (where, around)]
     values = np.concatenate(inside)
     if not len(values):
         return {"window": window, "moments": None}
     low, high = np.percentile(values, [0.5, 99.5]).tolist()
-    low, high = low - (high - low) / 2 - 1, high + (high - low) / 2 + 1  # and what they border on
+    low, high = low - (high - low) / 4 - 1, high + (high - low) / 4 + 1
     unit = ((values - low) / (high - low)).clip(0, 1)
     return {"window": [low, high], "moments": [float(unit.mean()), max(float(unit.std()), 0.1)]}
 
 
-def _mirrored(survey: Survey, masks: Sequence[Mask]) -> list[int]:
-    """Left and right, unless a class keeps to one side. All axes, if there is no way up."""
-    axis = masks[0].grid.left_right
-    if survey.orientation_free:
-        return [0, 1]
-    if survey.mirror is not None:
-        return [axis] * survey.mirror
-    for value in range(1, len(masks[0].names) + 1):
-        places = (
-            (np.nonzero(own.values == value)[axis] + 0.5) / own.values.shape[axis] for own in masks
-        )
-        offsets = np.array([own.mean() - 0.5 for own in places if len(own)])
-        if len(offsets) < 3 or abs(offsets.mean()) > max(0.03, 0.7 * offsets.std()):
-            return []
-    return [axis]
+def _centres(masks: Sequence[Mask]) -> dict[str, list[Any]]:
+    centres: dict[str, list[Any]] = {name: [] for name in masks[0].names}
+    for mask in masks:
+        places = np.argwhere(mask.values)[:: 1 + np.count_nonzero(mask.values) // 100_000]
+        for value in np.unique(owners := mask.values[tuple(places.T)]):
+            centre = (places[owners == value].mean(axis=0) + 0.5) / mask.values.shape
+            centres[mask.names[value - 1]].append(centre)
+    return centres
