@@ -111,7 +111,9 @@ def by_pycocotools(folder, test):
         judge = COCOeval(truth, truth.loadRes(found), "bbox")
         for step in (judge.evaluate, judge.accumulate, judge.summarize):
             step()
-    return f"pycocotools: map50 {judge.stats[1]:.4f}; map {judge.stats[0]:.4f}. predict: 364 images in {seconds:.0f} s"
+    return (
+        "pycocotools: map {:.4f}; map50 {:.4f}".format(*judge.stats) + f". predict: {seconds:.0f} s"
+    )
 
 
 def on_fixed_pairs(folder, test):
@@ -155,7 +157,7 @@ def on_fixed_pairs(folder, test):
             ]
         )
         folded.append((np.linalg.det(np.moveaxis(jacobians, (0, 1), (-1, -2))) <= 0).mean())
-    return f"100 pairs: Dice {np.mean(dice):.4f}; folded {np.mean(folded):.4%}. predict: {seconds:.0f} s"
+    return f"100 pairs: Dice {np.mean(dice):.4f}; folded {np.mean(folded):.4%}; {seconds:.0f} s"
 
 
 def models(store, rows, names, minutes, weights):

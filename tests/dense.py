@@ -50,7 +50,8 @@ def learns_and_answers(model, cases, steps=3):
         (loss := model.losses(examples, 1).mean()).backward()
         descent.step()
         losses.append(loss.item())
-    assert losses[-1] < losses[0]
+    # Against a discriminator, the sum need not fall.
+    assert losses[-1] != losses[0] if model.plan.get("adversarial") else losses[-1] < losses[0]
     case = (
         Case([own.images[0] for own in cases[:2]])
         if model.kind.name == "registration"

@@ -163,7 +163,11 @@ def scenes_project(folder, kind, count=80, **data):
     configure(
         folder,
         split={"test": 0.35},
-        train={"steps": 25, "image_size": 64, "pretrained": False},
+        train={
+            "steps": 40 if kind == "segmentation" else 20,
+            "image_size": 64,
+            "pretrained": False,
+        },
         evaluation={"stress_cases": 3},
         gates=limits | {"min_patients": 5, "ceiling": {}},
     )

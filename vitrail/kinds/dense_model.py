@@ -24,6 +24,7 @@ Example = dict[str, Tensor]
 class Case:
     images: Sequence[Image]
     target: str = ""  # given only in training and in tests
+    brief: bool = False  # only its embedding is wanted
 
 
 @dataclass(frozen=True)

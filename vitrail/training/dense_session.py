@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -59,8 +60,8 @@ class DenseSession(Session):
     kind: DenseKind
     _examples: list[Example] | None = None
 
-    def _cases(self, table: pd.DataFrame) -> Iterator[Case]:
-        return map(Case, self.store.images_of(table), table.target)
+    def _cases(self, table: pd.DataFrame, brief: bool = False) -> Iterator[Case]:
+        return map(Case, self.store.images_of(table), table.target, repeat(brief))
 
     def _plan(self, share: float) -> tuple[Plan, Json]:
         recipe, training = self.recipe, self.table[self.table.side == "train"]
@@ -144,10 +145,9 @@ class DenseSession(Session):
 
         if len(checked):
             checked = kind.compose(checked)
+            whole, brief = (self._seconds_a_case(model, checked, own) for own in (False, True))
             check = Validation(
-                validate,
-                seconds=self._seconds_a_case(model, checked)
-                * (len(checked) + self._others(checked) / 2),
+                validate, seconds=whole * len(checked) + brief * self._others(checked)
             )
         cases = Cases(
             table.assign(start=table.index, count=1),
@@ -158,16 +158,16 @@ class DenseSession(Session):
         reached["epochs"] = reached["steps"] * plan.batch_size / len(table)
         return Fitted(model, checked, reached.pop("outputs"), kind, reached)
 
-    def _seconds_a_case(self, model: DenseModel, table: pd.DataFrame) -> float:
+    def _seconds_a_case(self, model: DenseModel, table: pd.DataFrame, brief: bool) -> float:
         seconds = 0.0
         for _ in range(2 * bool(self.job.deadline)):  # the first also sets up kernels
             started = time.monotonic()
-            self._outputs(model, table[:1])
+            self._outputs(model, table[:1], brief)
             seconds = time.monotonic() - started
         return seconds
 
-    def _outputs(self, model: DenseModel, table: pd.DataFrame) -> Outputs:
-        outcomes = (outcome_of(model, case) for case in self._cases(table))
+    def _outputs(self, model: DenseModel, table: pd.DataFrame, brief: bool = False) -> Outputs:
+        outcomes = (outcome_of(model, case) for case in self._cases(table, brief))
         return [(own.row, own.embedding) for own in outcomes]
 
     def joined(self, fits: Sequence[Fitted], kind: DenseKind) -> Outputs:
@@ -184,7 +184,7 @@ class DenseSession(Session):
         outputs, rest = fitted.outputs or [], self.table[~held_out if fitted.outputs else held_out]
         others = self.kind.compose(rest.sample(frac=1, random_state=0)[: 2 * _FAMILIAR_CASES])
         others = others[: self._others(fitted.checked)]
-        embeddings = [own for _, own in outputs + self._outputs(fitted.network, others)]
+        embeddings = [own for _, own in outputs + self._outputs(fitted.network, others, brief=True)]
         patients = pd.factorize(pd.concat([fitted.checked.unit, others.unit]))[0]
         is_held_out = np.arange(len(embeddings)) < (len(outputs) or len(embeddings))
         return Familiarity.fit(torch.stack(embeddings).numpy(), patients, is_held_out)

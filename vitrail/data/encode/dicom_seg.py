@@ -81,8 +81,8 @@ def write_segments(mask: Mask, source: Sequence[bytes], model: str) -> bytes | N
 def _planes(mask: Mask, headers: Sequence[Any]) -> Any:
     """The mask of each frame, in the order and the orientation of the files."""
     frames = [frame for header in headers for frame in frames_of(header)]
-    if not mask.grid.affine or len(frames) == 1:
-        return mask.values.reshape(-1, *mask.values.shape[-2:])
+    if len(frames) == 1:
+        return mask.values[None]
     shape, planes = (headers[0].Rows, headers[0].Columns), []
     for frame in frames:
         if (steps := frame_steps(frame, shape, mask.grid)) is None:

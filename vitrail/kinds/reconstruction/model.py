@@ -200,7 +200,7 @@ class Reconstructor(DenseModel):
             "simulated": simulated,
         }
         shown = {"input": first, "reconstruction": image}
-        if case.target:
+        if case.target and not case.brief:
             before, after = ((own - reference).square().mean().item() for own in (first, image))
             row |= {
                 "psnr": quality.psnr(after),

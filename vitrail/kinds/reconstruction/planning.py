@@ -60,7 +60,9 @@ def make_plan(kind: Reconstruction, survey: Survey) -> Json:
         if colour
         else 1,
         "window": survey.ct_window,
-        "size": survey.size or min(side, 256 if survey.roomy else 96),  # of a training crop
+        "size": side
+        if operator == "radon"
+        else survey.size or min(side, 256 if survey.roomy else 96),
         "pixels": 2**17 if survey.roomy else 2**13,  # that a step takes of one volume
         "mirror": survey.mirror is not False,
         "turn_over": survey.orientation_free,

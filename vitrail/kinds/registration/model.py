@@ -138,7 +138,7 @@ class Registrar(DenseModel):
     def infer(self, case: Case) -> Outcome:
         moving, fixed = (self._pixels(image).to(self.device) for image in case.images)
         velocity, embedding = self._velocity(moving, fixed)
-        if self.plan["refinement"]:
+        if self.plan["refinement"] and not case.brief:
             velocity = self._refined(moving, fixed, velocity)
         field, grid = self._field(velocity), Grid.of(case.images[1])
         alike = torch.corrcoef(torch.stack([warp(moving, field).flatten(), fixed.flatten()]))[0, 1]
