@@ -58,7 +58,7 @@ def learns_and_answers(model, cases, steps=3):
         else cases[0]
     )
     with torch.no_grad():
-        outcome = model.eval().infer(case)
+        outcome = model.eval().requires_grad_(False).infer(case)
     assert outcome.embedding.isfinite().all()
     assert np.isfinite([outcome.row[name] for name in model.kind.units()]).all()
     assert all(own.content.grid.shape == case.images[0].native_shape for own in outcome.products())

@@ -22,7 +22,8 @@ from test_volumes import nifti
 
 from vitrail.data import annotations
 from vitrail.data.annotations import boxes
-from vitrail.data.annotations.masks import Misaligned, masks_in
+from vitrail.data.annotations.masks import masks_in
+from vitrail.data.annotations.subject import Misaligned, Subject
 from vitrail.data.decode import Unreadable, decode
 from vitrail.data.encode import encode
 from vitrail.data.store import Store
@@ -30,6 +31,7 @@ from vitrail.imaging.grid import Grid
 from vitrail.imaging.image import DecodeRecipe
 from vitrail.imaging.masks import Mask
 from vitrail.imaging.products import Picture, Product
+from vitrail.kinds.base import TargetRules
 from vitrail.models.predictor import load_predictor
 from vitrail.networks import operators
 
@@ -69,17 +71,25 @@ WAYS = {
 
 @pytest.mark.parametrize("way", WAYS)
 def test_a_binary_mask_is_the_same_however_it_was_saved(way):
-    mask = masks_in([WAYS[way]])("", FLAT)
+    mask = masks_in([WAYS[way]])(Subject("", FLAT))
     assert (mask.names, mask.values.tolist()) == (("255",), BINARY.tolist())
 
 
 @pytest.mark.parametrize(
     "codes",
-    [[0, 1, 2], [0, 128, 255], [0, 1, 255], [0, 300, 1000], [[0, 0, 0], [0, 128, 0], [128, 0, 0]]],
+    [
+        [0, 1, 2],
+        [0, 128, 255],
+        [0, 1, 255],
+        [0, 300, 1000],
+        [[0, 0, 0], [0, 128, 0], [128, 0, 0]],
+        [[0, 0, 0], [0, 0, 9], [0, 9, 0]],
+        [[0, 0, 0], [255, 0, 0], [255, 255, 255]],
+    ],
 )
 def test_classes_keep_their_numbers_or_colours_there_and_back(codes):
     content = saved(np.array(codes, np.min_scalar_type(np.max(codes)))[LABELS])
-    mask = masks_in([content])("", FLAT)
+    mask = masks_in([content])(Subject("", FLAT))
     assert mask.values.tolist() == LABELS.tolist()
     (written,) = encode([Product(Mask.parse(mask.text()))], [[content]], "0" * 64).values()
     assert np.array_equal(*(PIL.Image.open(io.BytesIO(own)) for own in (written, content)))
@@ -97,7 +107,27 @@ def test_classes_keep_their_numbers_or_colours_there_and_back(codes):
 )
 def test_a_doubtful_mask_is_refused(content, cause):
     with pytest.raises(Unreadable, match=cause):
-        masks_in([content])("", FLAT)
+        masks_in([content])(Subject("", FLAT))
+
+
+def test_white_is_one_class_in_a_grey_file_and_in_a_colourful_one():
+    colours = np.array([[0, 0, 0], [255, 0, 0], [255, 255, 255]], np.uint8)
+    both, white = (
+        masks_in([saved(colours[own])])(Subject("", FLAT)) for own in (LABELS, 2 * BINARY)
+    )
+    assert (both.names, white.names) == (("#ff0000", "255"), ("255",))
+
+
+def test_a_flat_nifti_file_and_a_picture_go_together_only_if_their_axes_must_agree():
+    square, as_itk_saves = BINARY[:, :48], np.diag([-1.0, -1, 1, 1])
+    picture = Subject("x.png", Grid(square.shape))
+    assert np.array_equal(masks_in([nifti(square.T, as_itk_saves)])(picture).values, square)
+    with pytest.raises(Misaligned, match="mirrors"):
+        masks_in([nifti(square.T, np.eye(4))])(picture)
+    placed = Subject("x.nii.gz", Grid.of(decode(nifti(square.T, np.eye(4)), None)))
+    for about in (masks_in([saved(square)]), boxes.boxes_in([b""])):
+        with pytest.raises(Misaligned, match="axes may differ"):
+            about(placed)
 
 
 def lesion_volume(seed, corner=False):
@@ -203,7 +233,9 @@ def test_a_lesion_in_a_corner_comes_back_at_the_same_patient_coordinates(tmp_pat
 def test_every_voxel_of_a_mask_keeps_its_place(format, max_side):
     values, labels = lesion_volume(0, corner=True)
     source = series_of(values) if format == "dicom" else [nifti(values.T, RAS)]
-    mask = masks_in([nifti(labels.T, RAS)])("", Grid.of(decode(source, DecodeRecipe(max_side))))
+    mask = masks_in([nifti(labels.T, RAS)])(
+        Subject("", Grid.of(decode(source, DecodeRecipe(max_side))))
+    )
     (content,) = encode([Product(Mask.parse(mask.text()))], [source], "0" * 64).values()
     assert same_points(points_in(content), places(np.argwhere(labels.T), LPS))
 
@@ -216,17 +248,35 @@ def test_a_dicom_segmentation_is_a_label_only_on_its_own_images():
             None,
         )
     )
-    mask = replace(masks_in([nifti(labels.T, RAS)])("", grid), names=("lesion",))
+    mask = replace(masks_in([nifti(labels.T, RAS)])(Subject("", grid)), names=("lesion",))
     (content,) = encode([Product(mask)], [source], "0" * 64).values()
     assert pydicom.dcmread(io.BytesIO(content)).PatientName == "Müller"
-    again = masks_in([content])("", grid)
+    again = masks_in([content])(Subject("", grid))
     assert (again.names, again.values.tolist()) == (("lesion",), mask.values.tolist())
     (empty,) = encode([Product(replace(mask, values=0 * mask.values))], [source], "0" * 64).values()
-    assert not masks_in([empty])("", grid).values.any()
+    assert not masks_in([empty])(Subject("", grid)).values.any()
     for shift in ([0, 0, 1.5, 0], [0.45, 0, 0, 0], [0, 0, 300, 0]):
         moved = RAS + np.diag([-1, -1, 1, 1]) @ np.c_[np.zeros((4, 3)), np.r_[TURN @ shift[:3], 0]]
         with pytest.raises(Misaligned):
-            masks_in([content])("", Grid.of(decode(nifti(values.T, moved), None)))
+            masks_in([content])(Subject("", Grid.of(decode(nifti(values.T, moved), None))))
+
+
+def test_segments_may_overlap_if_the_label_map_leaves_one_class_there():
+    values, labels = lesion_volume(1)
+    grid = Grid.of(decode(source := series_of(values), None))
+    mask = masks_in([nifti(labels.T, RAS)])(Subject("", grid))
+    halves = replace(
+        mask, values=mask.values * np.uint8(1 + np.arange(SHAPE[2]) % 2), names=("a", "b")
+    )
+    (content,) = encode([Product(halves)], [source], "0" * 64).values()
+    segments = pydicom.dcmread(io.BytesIO(content))
+    segments.PixelData = pydicom.pixels.pack_bits(np.ones_like(segments.pixel_array))
+    segments.save_as(overlapping := io.BytesIO())
+    about = masks_in([overlapping.getvalue()])
+    with pytest.raises(Unreadable, match="overlap"):
+        about(Subject("", grid))
+    for new in (None, "a"):
+        assert about(Subject("", grid, rules=TargetRules({"b": new}))).values.max() == 1
 
 
 def test_every_real_sample_gets_a_mask_that_reads_back(shared):
@@ -239,7 +289,9 @@ def test_every_real_sample_gets_a_mask_that_reads_back(shared):
         values = np.uint8(np.random.default_rng(0).random(grid.shape) < 0.1)
         written = encode([Product(Mask(values, ("a",), grid))], [[content]], "0" * 64)
         formats += written
-        assert np.array_equal(masks_in([*written.values()])("", grid).values, values), path.name
+        assert np.array_equal(masks_in([*written.values()])(Subject("", grid)).values, values), (
+            path.name
+        )
     assert formats.count(".dcm") >= 25
 
 
@@ -267,7 +319,11 @@ def test_a_mask_in_another_place_blocks_and_only_changed_files_are_read_again(
     cv2.imwrite(folder / "export/masks/3.png", cv2.imread(folder / "export/masks/3.png")[1:])
     result = vitrail(folder, "audit")
     (found,) = findings(result, severity="block")
-    assert (result.code, found["files"], read) == (3, ["images/3.png"], ["masks/3.png"])
+    assert (result.code, found["files"], read) == (
+        3,
+        ["images/3.png"],
+        ["masks/2.png", "masks/3.png"],
+    )
     assert "47 by 64" in found["message"]
     for n in range(4, 8):
         (folder / f"export/masks/{n}.png").write_text("not a mask")
@@ -277,7 +333,7 @@ def test_a_mask_in_another_place_blocks_and_only_changed_files_are_read_again(
     grid = Grid.of(decode(nifti(np.zeros(SHAPE[::-1], np.int16), RAS), None))
     for affine in (RAS + np.eye(4, k=3) * 0.2, RAS @ np.diag([-1, 1, 1, 1]), None):
         with pytest.raises(Misaligned):
-            masks_in([nifti(np.ones(SHAPE[::-1], np.uint8), affine)])("", grid)
+            masks_in([nifti(np.ones(SHAPE[::-1], np.uint8), affine)])(Subject("", grid))
 
 
 def test_one_structure_drawn_with_1_and_with_255_blocks(tmp_path):
@@ -289,6 +345,20 @@ def test_one_structure_drawn_with_1_and_with_255_blocks(tmp_path):
     ]
     configure(folder, data={"label_map": {"1": "shape", "255": "shape"}})
     assert vitrail(folder, "audit").code == 0
+
+
+def test_masks_among_the_images_are_no_cases_and_a_misspelt_class_is_named(tmp_path):
+    named = {"image": "{name}.png", "label": "{name}_mask.png", "label_map": {"25": "shape"}}
+    folder = new_project(tmp_path / "p", "segmentation", root="export", patient="none", **named)
+    (folder / "export").mkdir()
+    for n in range(30):
+        cv2.imwrite(folder / f"export/{n}.png", scene(n)[0])
+        if n:
+            cv2.imwrite(folder / f"export/{n}_mask.png", 255 * np.uint8(scene(n)[1] > 0))
+    said = " ".join(own["message"] + own["action"] for own in findings(vitrail(folder, "audit")))
+    assert len(cases_of(folder)) == 30
+    assert "`data.label_map: 25`, but no label file has that class.The files have 255" in said
+    assert "there is none for 1 image (0.png)" in said
 
 
 VOC = "<annotation><size><width>64</width><height>48</height></size>{}</annotation>"
@@ -315,7 +385,7 @@ FORMATS = {
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("format", FORMATS)
 def test_each_format_gives_the_same_boxes_and_faults(format, encoding):
-    found = boxes.boxes_in([FORMATS[format].encode(encoding)])("images/a/x.png", FLAT)
+    found = boxes.boxes_in([FORMATS[format].encode(encoding)])(Subject("images/a/x.png", FLAT))
     assert [(own.name, own.corners) for own in found.boxes] == [
         ("0", [8, 12, 24, 36]),
         ("0", [56, 24, 64, 30]),
@@ -337,12 +407,24 @@ def test_each_format_gives_the_same_boxes_and_faults(format, encoding):
 )
 def test_doubtful_boxes_are_refused(text, cause):
     with pytest.raises(Unreadable, match=cause):
-        boxes.boxes_in([text.encode()])("x.png", FLAT)
+        boxes.boxes_in([text.encode()])(Subject("x.png", FLAT))
 
 
 def test_an_empty_file_is_no_object_and_an_unlisted_image_is_no_label():
-    assert boxes.boxes_in([b""])("x.png", FLAT).boxes == []
-    assert boxes.boxes_in([FORMATS["coco"].encode()])("y.png", FLAT) is None
+    assert boxes.boxes_in([b""])(Subject("x.png", FLAT)).boxes == []
+    assert boxes.boxes_in([FORMATS["coco"].encode()])(Subject("y.png", FLAT)) is None
+
+
+def test_an_image_never_gets_the_boxes_of_its_namesake():
+    def about(listed, path, has_namesake):
+        document = COCO | {"images": [{"id": 2, "file_name": listed}]}
+        return boxes.boxes_in([json.dumps(document).encode()])(Subject(path, FLAT, has_namesake))
+
+    assert about("C:/upload/x.png", "test/x.png", False).boxes
+    assert about("train/x.png", "train/x.png", True).boxes
+    assert about("train/x.png", "test/x.png", True) is None
+    with pytest.raises(Unreadable, match="does not tell apart"):
+        about("x.png", "test/x.png", True)
 
 
 def kspace_file(seed, path, mask=None):
@@ -376,7 +458,7 @@ def test_real_kspace_trains_a_model_that_takes_undersampled_files(tmp_path, pref
     true = kspace_file(99, folder / "export/part.h5", mask) * 1e-6
     configure(folder, train={"steps": 30})
     result = vitrail(folder, "evaluate")
-    assert "simulated" not in " ".join(result.json["remarks"])
+    assert "simulated" in " ".join(result.json["remarks"])
     assert (
         cases_of(folder).set_index("image").excluded["part.h5"]
         == "undersampled, with no whole image"
@@ -412,7 +494,10 @@ def test_paired_images_are_learnt_and_erased_together(tmp_path, prefect_home):
         cv2.imwrite(folder / f"export/twins/{n}.png", 255 - scene(n)[0])
     result = vitrail(folder, "evaluate")
     assert next(own["value"] for own in result.json["metrics"] if own["name"] == "psnr_gain") > 5
-    own, store = cases_of(folder).iloc[0], folder / "artifacts/ingest"
+    own, store = (
+        cases_of(folder).set_index("image").loc["images/9.png"],
+        folder / "artifacts/ingest",
+    )
     results = load_predictor(folder / "artifacts/train/bundle").score(
         [list(Store(store).images([own.source]))]
     )
@@ -424,6 +509,9 @@ def test_paired_images_are_learnt_and_erased_together(tmp_path, prefect_home):
         == 0
     )
     assert len(Store(store).arrays) == 58
+    cv2.imwrite(folder / "export/twins/1.png", 255 - scene(0)[0])
+    vitrail(folder, "audit")
+    assert cases_of(folder).query("image in ('images/0.png', 'images/1.png')").unit.nunique() == 1
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from pycocotools.cocoeval import COCOeval
 from vitrail.imaging.boxes import Box, Boxes
 from vitrail.imaging.grid import Grid
 from vitrail.imaging.masks import Mask
+from vitrail.kinds.base import TargetRules
 from vitrail.kinds.detection import Detection
 from vitrail.kinds.segmentation import Segmentation
 from vitrail.stats.estimates import Engine
@@ -118,6 +119,21 @@ def test_map_is_pycocotools(seed):
         step()
     assert [ours["map"].value, ours["map50"].value] == pytest.approx(judge.stats[:2], abs=1e-12)
     assert ours["map50"].low < ours["map50"].value < ours["map50"].high
+
+
+def test_a_flawless_detector_is_flawless_among_hundreds_of_objects():
+    cells = Boxes([Box("a", [n, 0, n + 1, 1]) for n in range(250)], (1, 250))
+    kind = Detection.fit(targets := pd.Series([cells.text()] * 2), TargetRules())
+    results = pd.DataFrame([kind.row_of(cells)] * 2)
+    assert levels(kind.scored(results, targets), 2)["map"].value == pytest.approx(1)
+
+
+def test_a_metric_that_the_champion_lacks_is_not_compared():
+    own, rival = (
+        ScoredMeans(("a",), dict.fromkeys(names, np.full((9, 1), 0.5)))
+        for names in (["dice", "mask_dice"], ["dice"])
+    )
+    assert [e.name for e in Engine(own, np.arange(9)).overall(["change"], rival)] == ["dice"]
 
 
 def test_froc_and_count_error_by_hand():

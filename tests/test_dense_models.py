@@ -1,6 +1,7 @@
 """Every preset of the dense kinds, and the parts that they share."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,8 @@ from dense import PRESETS, built, learns_and_answers
 from skimage import data, metrics, transform
 
 from vitrail.errors import InputError
+from vitrail.imaging.grid import Grid
+from vitrail.imaging.image import UNDERSAMPLED, Image
 from vitrail.imaging.masks import Mask
 from vitrail.kinds import KINDS
 from vitrail.kinds.base import TargetRules
@@ -19,6 +22,7 @@ from vitrail.kinds.segmentation import windows
 from vitrail.networks import operators, warping
 from vitrail.networks.attention import Swin
 from vitrail.networks.device import guard_small_maps
+from vitrail.networks.hybrid import resized
 
 
 @pytest.mark.parametrize(
@@ -92,9 +96,6 @@ def test_windows_hold_one_slab_and_put_each_voxel_back(shape):
 
 
 def test_a_thick_axis_is_pooled_only_once_the_others_have_caught_up():
-    from vitrail.imaging.grid import Grid
-    from vitrail.imaging.image import Image
-
     labels = np.zeros((12, 96, 96), np.uint8)
     labels[4:8, 40:44, 40:44] = 1
     image = Image(np.int16(labels)[..., None] * 80 + 20, "hounsfield", labels.shape, (5, 1, 1))
@@ -185,6 +186,49 @@ def test_a_model_that_smooths_lesions_away_fails_to_keep_them(monkeypatch):
 def test_a_fold_is_counted_and_a_stretch_is_not():
     field = torch.zeros(1, 3, 6, 6, 10)
     field[0, 0] = torch.arange(10) * 0.5 / 5
-    assert warping.jacobian_determinants(field) == pytest.approx(np.full((1, 5, 5, 9), 1.5))
+    assert warping.folding_and_reach(field, (6, 6, 10)) == pytest.approx((0, 2.25))
     field[0, 0, :, :, 4] += 2 / 5
-    assert (warping.jacobian_determinants(field) <= 0).float().mean() == pytest.approx(1 / 9)
+    assert warping.folding_and_reach(field, (6, 6, 10))[0] == pytest.approx(1 / 9)
+
+
+@pytest.mark.parametrize("shape", [(13, 9), (11, 7, 9)])
+def test_a_field_in_slabs_is_the_whole_field(monkeypatch, shape):
+    torch.manual_seed(0)
+    field, image = torch.randn(1, len(shape), *[5] * len(shape)) / 3, torch.rand(1, 1, *shape)
+    whole = warping.folding_and_reach(field, shape)
+    monkeypatch.setattr(warping, "_SLAB", 2 * np.prod(shape[1:]))
+    assert warping.folding_and_reach(field, shape) == pytest.approx(whole)
+    assert whole[0] > 0
+    assert torch.allclose(
+        warping.warp_onto(image, field, shape),
+        warping.warp(image, resized(field, shape)),
+        atol=1e-4,
+    )
+
+
+def test_a_small_rare_class_keeps_the_voxels_fine():
+    def spacing(with_lesion):
+        labels = np.zeros((96, 96, 96), np.uint8)
+        labels[8:88, 8:88, 8:88] = 1
+        image = Image(labels[..., None] * 90, "display", labels.shape, (1, 1, 1))
+        targets = [Mask(labels, ("organ",), Grid.of(image)).text()] * 30
+        labels[41:61:2, 41:44, 41:44] = 2
+        targets += [Mask(labels, ("organ", "spot"), Grid.of(image)).text()] * with_lesion
+        kind = KINDS["segmentation"].fit(pd.Series(targets), TargetRules())
+        cases = [Case([image], own) for own in targets]
+        survey = Survey("hybrid", None, cases, False, False, None, None, [0, 1])
+        return kind.model_type().make_plan(kind, survey)["spacing"][0]
+
+    assert spacing(with_lesion=True) == 1 < spacing(with_lesion=False)
+
+
+def test_a_plane_or_a_phase_that_training_never_had_is_refused():
+    model, cases = built("segmentation", "hybrid", volume=True)
+    model.plan["planes"] = ["axial"]
+    axial, sagittal = (
+        replace(cases[0].images[0], affine=tuple(np.eye(4)[[*own, 3]].ravel()))
+        for own in ([2, 1, 0], [0, 1, 2])
+    )
+    assert (model.refusal(axial), model.refusal(sagittal)[:11]) == (None, "is sagittal")
+    model, cases = built("reconstruction", "hybrid")
+    assert "images alone" in model.refusal(replace(cases[0].images[0], header={UNDERSAMPLED: ""}))

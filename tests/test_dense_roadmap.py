@@ -110,7 +110,21 @@ def test_written_masks_have_the_dice_that_was_reported(trained, tmp_path):
         base64.b64decode(answer["files"]["prediction.png"]) == (out / rows.output[0]).read_bytes()
     )
 
-    assert vitrail(folder, "predict", table, "--out", out).code == 0
+    first = folder / "export/images" / rows.output[0]
+    assert (
+        vitrail(folder, "predict", shutil.copy(first, tmp_path / "new.png"), "--out", out).code == 0
+    )
+    assert vitrail(folder, "predict", first, "--out", out).code == 0
+    listed = pd.read_csv(out / "predictions.csv").output
+    assert (
+        sorted(listed)
+        == sorted([*rows.output, "new.png"])
+        == sorted(own.name for own in out.glob("*.png"))
+    )
+    assert (
+        "another input"
+        in vitrail(folder, "predict", shutil.copy(first, tmp_path), "--out", out).json["error"]
+    )
     cv2.imwrite(out / rows.output[0], true)  # a reader's correction
     for place in (out, folder / "export/masks", folder / "export", folder / "export/images/new"):
         before = sorted(place.rglob("*"))

@@ -32,6 +32,8 @@ TABLE_CHECKS: tuple[Check, ...] = (
     representation.find_departures_from_reference,
     targets.find_misaligned_labels,
     targets.find_doubtful_targets,
+    targets.find_unmatched_classes,
+    targets.find_missing_label_files,
     completeness.find_missing,
     completeness.find_unusable_values,
     duplicates.find_repeated_rows,

@@ -46,8 +46,8 @@ def open_pairs(path: Path, roles: Sequence[str]) -> Manifest:
     """A table with a column of paths for each role."""
     if not is_manifest(path):
         raise InputError(
-            f"{path}: expected a table with the columns {quoted(roles)}. Give one, or add --fixed "
-            "FILE."
+            f"{path}: expected a table with the columns {quoted(roles)}. Give one or, to "
+            "`predict`, add --fixed FILE."
         )
     table = tables.read_table(path, roles)
     manifest = Manifest(table, pd.Series("", table.index, str), path.parent)

@@ -108,7 +108,9 @@ def gather(
     if fitted is None:
         _require_a_target(rows, labels)
         fitted = fit(labels.target[problems == ""])
-    marked = arrays.header.fillna("").str.contains(f'"{SYNTHESISED}"', regex=False)
+    twins = readings.arrays.reindex(labels.reference).set_axis(rows.index)
+    headers = arrays.header.fillna("") + twins.header.fillna("")
+    marked = headers.str.contains(f'"{SYNTHESISED}"', regex=False)
     cases = pd.DataFrame(
         {
             "pixels": arrays.pixels.fillna(""),
@@ -124,13 +126,15 @@ def gather(
                 "namesakes", rows.patient.map({id_: loose_id(id_) for id_ in rows.patient.unique()})
             ),
             "synthesised": rows.synthesised.mask(marked, "yes"),
-            **labels[["details", "reference", "annotation"]],
+            **labels[["details", "named", "reference", "annotation"]],
         },
         dtype=str,
     )
     # That two images are both plain black says nothing about whose they are.
     alike = cases.pixels.where(arrays.contrast > 1e-6, cases.case)
-    cases["copies"] = linked(alike, readings.pairs["first"], readings.pairs["second"])
+    paired = pd.DataFrame({"first": alike, "second": twins.pixels})[twins.contrast > 1e-6]
+    links = pd.concat([readings.pairs, paired])
+    cases["copies"] = linked(alike, links["first"], links["second"])
     # Ordered by content, so that neither the manifest's order nor the key affects a result.
     cases = cases.sort_values(list(cases.columns), ignore_index=True)
     return Contents(cases, fitted, data.attributes, bands, readings, data_version(cases))

@@ -76,6 +76,9 @@ def take_inventory(
     whole: Manifest, data: Data, kind: type[Kind], cache: Cache, kept_out: KeptOut
 ) -> Inventory:
     named, source = named_columns(data), whole.table.attrs["source"]
+    if data.manifest is None and data.annotation:  # labels may lie among the images
+        labels = label_paths(whole, data.annotation)
+        whole = whole.select(~whole.images.isin(labels[labels != whole.images]))
     # Consent comes first, so that no file is opened without it.
     whole = whole.with_headers(data.consent or {}, cache)
     from_headers = set(filter(is_header, named)) if any(whole.images) else set()

@@ -98,7 +98,7 @@ class Contents:
 
 def data_version(cases: pd.DataFrame) -> str:
     """A hash over each patient's cases, so that no order and no key affects it."""
-    content = cases.drop(columns=["case", "patient", "namesakes", "copies", "annotation"])
+    content = cases.drop(columns=["case", "patient", "namesakes", "copies", "annotation", "named"])
     rows = zip(*(content[name].tolist() for name in content), strict=True)
     by_patient: dict[str, list[Any]] = {}
     for patient, row in zip(cases.patient.tolist(), rows, strict=True):

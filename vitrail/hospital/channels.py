@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import io
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +21,8 @@ from vitrail.hospital.result import Result
 from vitrail.problem.deployment import Hospital, host_and_port
 
 FHIR_AUTHORIZATION = "VITRAIL_FHIR_AUTHORIZATION"
+log = logging.getLogger(__name__)
+
 _SECONDS = 30
 
 
@@ -50,6 +53,11 @@ def _dicom(result: Result) -> list[bytes]:
     captures = [dicom_objects.secondary_capture(result)] if "heat_map" in result.answer else []
     files = result.answer.get("files", {})
     segments = [base64.b64decode(own) for name, own in files.items() if name.endswith(".dcm")]
+    if len(segments) < len(files):
+        log.warning(
+            "Case %s: the model's output has no DICOM form, so only its report is sent.",
+            result.answer["id"],
+        )
     return [dicom_objects.structured_report(result), *captures, *segments]
 
 

@@ -25,10 +25,13 @@ class Boxes:
     codes: dict[str, int] = field(default_factory=dict)  # by name, its id in files
     faults: dict[str, int] = field(default_factory=dict)  # how many were dropped or cut, and why
 
+    @property
+    def names(self) -> list[str]:
+        return sorted({box.name for box in self.boxes})
+
     def text(self) -> str:
         record = vars(self) | {"boxes": [list(vars(box).values()) for box in self.boxes]}
-        classes = sorted({box.name for box in self.boxes})
-        return json.dumps({"classes": classes} | record, separators=(",", ":"))
+        return json.dumps({"classes": self.names} | record, separators=(",", ":"))
 
     @classmethod
     def parse(cls, text: str) -> "Boxes":

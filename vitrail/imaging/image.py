@@ -72,11 +72,15 @@ class Image:
 
     @property
     def plane(self) -> str:
-        """The anatomical plane nearest to that of the rows and columns, or "" if unknown."""
-        if not self.affine:
-            return ""
-        axes = np.reshape(self.affine, (4, 4))[:3]
-        return ("sagittal", "coronal", "axial")[np.abs(np.cross(axes[:, 1], axes[:, 2])).argmax()]
+        return plane_of(self.affine)
+
+
+def plane_of(affine: Any) -> str:
+    """The anatomical plane nearest to that of the rows and columns, or "" if unknown."""
+    if affine is None:
+        return ""
+    axes = np.reshape(affine, (4, 4))[:3]
+    return ("sagittal", "coronal", "axial")[np.abs(np.cross(axes[:, 1], axes[:, 2])).argmax()]
 
 
 def resize(pixels: NDArray[Any], rows: int, columns: int) -> NDArray[Any]:

@@ -19,12 +19,19 @@ def bounds_of(values: NDArray[Any]) -> tuple[slice, ...]:
     return tuple(slice(int(own[0]), int(own[-1]) + 1) if len(own) else slice(0, 0) for own in used)
 
 
+def counts_of(values: NDArray[np.uint8]) -> NDArray[np.intp]:
+    """Of each number. In parts, since counting takes eight bytes a voxel."""
+    parts = np.array_split(values, 1 + values.size // 2**22)
+    return np.asarray(sum(np.bincount(own.ravel(), minlength=256) for own in parts))
+
+
 @dataclass(frozen=True)
 class Mask:
     values: NDArray[np.uint8]  # 0 is the background, and n is `names[n - 1]`
     names: tuple[str, ...]
     grid: Grid
-    codes: dict[str, int] = field(default_factory=dict)  # by name, its number in files
+    # By name, its number in files. A colour is the negative of 0xRRGGBB.
+    codes: dict[str, int] = field(default_factory=dict)
 
     def renamed(self, new_names: dict[str, str], order: tuple[str, ...] | None = None) -> "Mask":
         """A name that is not in `order`, by default all new ones, becomes background."""
@@ -38,10 +45,16 @@ class Mask:
             table[self.values], order, self.grid, {n: codes[n] for n in order if n in codes}
         )
 
+    def boxes(self) -> list[tuple[slice, ...] | None]:
+        """For each name, the smallest box around it."""
+        from scipy.ndimage import find_objects
+
+        return list(find_objects(self.values, len(self.names)))
+
     def text(self) -> str:
         """JSON, with the box around its structures deflated. `classes` are those that it has."""
         part = np.ascontiguousarray(self.values[box := bounds_of(self.values)])
-        sizes = np.bincount(part.ravel(), minlength=len(self.names) + 1)[1:].tolist()
+        sizes = counts_of(part)[1 : len(self.names) + 1].tolist()
         record = {
             "classes": [name for name, size in zip(self.names, sizes, strict=True) if size],
             "names": self.names,

@@ -9,6 +9,7 @@ from vitrail.imaging.grid import Grid
 from vitrail.imaging.masks import Mask
 
 SYNTHESISED = "Synthesised"  # the key in an image's header, and the mark in a file's
+SUFFIXES = _, WARPED, FIELD = "", "_warped", "_field"  # of a file's stem
 
 
 @dataclass(frozen=True)
@@ -26,4 +27,4 @@ class Picture:
 class Product:
     content: Mask | Picture
     like: int = 0  # the input whose format and place it takes
-    suffix: str = ""  # of its file's stem
+    suffix: str = ""

@@ -61,7 +61,7 @@ class Kind(ABC):
     default_model: ClassVar[str]
     baselines: ClassVar[tuple[str, ...]]  # the models that `compare` sets beside it
     studies: ClassVar[tuple[str, ...]]  # of `compare`, the default first
-    metrics: ClassVar[tuple[str, ...]]  # the first is the headline, and higher is better
+    metrics: ClassVar[tuple[str, ...]]
     default_gates: ClassVar[dict[str, dict[str, float]]]
     tripwires: ClassVar[dict[str, dict[str, float]]] = {}  # default gates that need not pass
     follows_prevalence: ClassVar[tuple[str, ...]] = ()  # metrics unfit to compare groups on
@@ -77,6 +77,11 @@ class Kind(ABC):
 
     def record(self) -> Json:
         return {"name": self.name, "state": asdict(self)}
+
+    @property
+    def headline(self) -> str:
+        """The metric that models are chosen on. Higher is better."""
+        return self.metrics[0]
 
     @classmethod
     def pretrained_part(cls, model: str, volumes: bool) -> str | None:

@@ -121,7 +121,15 @@ class DenseKind(Kind):
         return cells.where(known)
 
     def write_predictions(self, inputs: Sequence[str], results: pd.DataFrame, out: Path) -> None:
-        told = ["output", "prediction", *self.units(), "simulated", "unfamiliar", "explanation"]
+        told = [
+            "output",
+            "model",
+            "prediction",
+            *self.units(),
+            "simulated",
+            "unfamiliar",
+            "explanation",
+        ]
         table = results.filter(told)
         table.insert(0, "input", inputs)
         write_csv(out, table)

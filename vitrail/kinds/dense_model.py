@@ -47,6 +47,16 @@ class Survey:
     size: int | None  # as params.yaml has them
     mirror: bool | None
     ct_window: Sequence[float]
+    planes: Sequence[str] = ("",)  # of all images in the store
+
+    def facts(self) -> Json:
+        """What every plan starts from."""
+        return {
+            "preset": self.preset,
+            "window": self.ct_window,
+            "planes": self.planes,
+            "hounsfield": all(own.units == "hounsfield" for own in self.images),
+        }
 
     @property
     def images(self) -> list[Image]:
@@ -67,7 +77,7 @@ class DenseModel(nn.Module, ABC):
     @classmethod
     @abstractmethod
     def make_plan(cls, kind: Any, survey: Survey) -> Json:
-        """With `size`, `mirror`, `batch_size` and `learning_rate`, and whatever else it needs."""
+        """The survey's facts, `size`, `mirror`, `batch_size`, `learning_rate` and its own keys."""
 
     @property
     def encoder(self) -> nn.Module:
@@ -91,6 +101,14 @@ class DenseModel(nn.Module, ABC):
         return computing(self.device, self.precision)
 
     def refusal(self, image: Image) -> str | None:
+        planes = self.plan["planes"]
+        if image.plane and all(planes) and image.plane not in planes:
+            return f"is {image.plane}, and this model has seen only {' and '.join(planes)} images"
+        return None
+
+    @property
+    def scale(self) -> Any:
+        """What its figures depend on, besides its kind."""
         return None
 
     @abstractmethod

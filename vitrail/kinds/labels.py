@@ -283,7 +283,7 @@ class LabelKind(PooledKind):
         many = results.iloc[np.resize(np.arange(len(results)), _DRAWN_CASES)].reset_index(drop=True)
         scored = self.scored(many, self.plausible_targets(many, np.random.default_rng(0)))
         everyone = np.arange(len(many))
-        value = mean_level(measure_exactly(scored, everyone, [everyone])[0], self.metrics[0])
+        value = mean_level(measure_exactly(scored, everyone, [everyone])[0], self.headline)
         return None if np.isnan(value) else value
 
     def read_later_targets(self, cells: pd.Series, rules: TargetRules) -> pd.Series:

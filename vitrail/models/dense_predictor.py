@@ -18,7 +18,7 @@ from vitrail.kinds.dense import DenseKind
 from vitrail.kinds.dense_model import Case, DenseModel, Outcome
 from vitrail.models.bundle import WEIGHTS, Bundle
 from vitrail.models.predictor import NOT_NUMBERS, Predictor, Products
-from vitrail.models.stress import STRESSES, stressed_image
+from vitrail.models.stress import LOWER_CONTRAST, STRESSES, stressed_image
 from vitrail.networks.device import without_tf32
 
 
@@ -40,7 +40,11 @@ class DensePredictor(Predictor):
         self.model = kind.model_type()(kind, bundle.preprocessing["plan"], None)
         self.model.load_state_dict(load_file(folder / WEIGHTS))
         self.model.requires_grad_(False).placed(self.device, bundle.precision)
-        self.stresses = list(STRESSES) * kind.stressed
+        calibrated = self.model.plan["hounsfield"]  # no scanner changes the contrast of those
+        self.stresses = [
+            own for own in STRESSES if kind.stressed and not (calibrated and own == LOWER_CONTRAST)
+        ]
+        self.scale = self.model.scale
         self._turn = threading.Lock()  # some networks are read through hooks
 
     def refusal(self, image: Image) -> str | None:
@@ -72,7 +76,10 @@ class DensePredictor(Predictor):
         return self._placed(pd.DataFrame(rows), np.stack(embeddings))
 
     def stressed(self, case: Case, stress: str, random: np.random.Generator) -> Case:
-        return replace(case, images=[stressed_image(own, stress, random) for own in case.images])
+        window = self.model.plan["window"]
+        return replace(
+            case, images=[stressed_image(own, window, stress, random) for own in case.images]
+        )
 
     def picture(self, case: Case, suffix: str) -> tuple[str, bytes]:
         return "", sheet([self._outcome(case).panels()], suffix)

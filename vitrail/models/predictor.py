@@ -28,6 +28,7 @@ NOT_NUMBERS = "The model gave outputs that are not numbers. Train it again."
 class Predictor(ABC):
     batch_size = 2  # of cases that are best scored together
     stresses: Sequence[str] = ()
+    scale: Any = None  # two models' figures compare only if this is equal
 
     def __init__(self, folder: Path, bundle: Bundle) -> None:
         self.bundle, self.device = bundle, best_device()

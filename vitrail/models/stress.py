@@ -7,8 +7,10 @@ from typing import Any
 import cv2
 import numpy as np
 
-from vitrail.imaging.image import FULL_CT_WINDOW, Image
+from vitrail.imaging.image import Image
 from vitrail.models.preprocessing import Frames
+
+LOWER_CONTRAST = "lower contrast"
 
 
 def _noise(picture: Any, random: np.random.Generator) -> Any:
@@ -39,7 +41,7 @@ def _resolution(picture: Any, _: object) -> Any:
 STRESSES: dict[str, Callable[[Any, np.random.Generator], Any]] = {
     "added noise": _noise,
     "blur": _blur,
-    "lower contrast": _contrast,
+    LOWER_CONTRAST: _contrast,
     "JPEG compression": _compression,
     "lower resolution": _resolution,
 }
@@ -54,13 +56,15 @@ def stressed(frames: Frames, stress: str, random: np.random.Generator) -> Frames
     return rounded.transpose(0, 3, 1, 2).reshape(frames.shape)
 
 
-def stressed_image(image: Image, stress: str, random: np.random.Generator) -> Image:
-    """What the stress does to the image as a viewer shows it, done to its own numbers."""
-    planes = image.intensities().reshape(-1, *image.pixels.shape[-3:]).transpose(0, 3, 1, 2)
+def stressed_image(
+    image: Image, window: tuple[float, float], stress: str, random: np.random.Generator
+) -> Image:
+    """What the stress does to the image as the model sees it, done to its own numbers."""
+    planes = image.intensities(window).reshape(-1, *image.pixels.shape[-3:]).transpose(0, 3, 1, 2)
     shown = np.rint(planes * 255).astype(np.uint8)
     change = (stressed(shown, stress, random) - shown.astype(np.float32)).transpose(0, 2, 3, 1)
     limits = np.iinfo(image.pixels.dtype)
-    white = np.ptp(FULL_CT_WINDOW) if image.units == "hounsfield" else limits.max
+    white = np.ptp(window) if image.units == "hounsfield" else limits.max
     pixels = image.pixels + change.reshape(image.pixels.shape) * np.float32(white / 255)
     return replace(
         image, pixels=np.rint(pixels).clip(limits.min, limits.max).astype(image.pixels.dtype)

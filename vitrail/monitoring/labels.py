@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from vitrail.data.annotations import read_label_file
+from vitrail.data.annotations.subject import Subject
 from vitrail.data.tables import find_column, read_table
 from vitrail.errors import InputError
 from vitrail.files import Json, sha256_json
@@ -45,6 +46,8 @@ def join_labels(
         found.append(keys.rename("key").rename_axis("row").reset_index().merge(rows, on="key"))
         left = left.drop(found[-1].row.unique())
     matches = pd.concat(found, ignore_index=True)
+    images = find_column(table, "image")  # which a label file of several images needs
+    matches["image"] = matches.row.map(table[images]) if images else ""
     changes: dict[int, str] = {}
     for model, own in matches.groupby("model"):
         given = _targets(path, own, table[label], kind_of(model), data, strict=model == champion)
@@ -97,9 +100,8 @@ def _from_files(
             kind.grid_of(match.record["results"]),
             path.parent / cells[match.Index].replace("\\", "/"),
         )
-        ((targets[match.Index], problem, details),) = read_label_file(
-            file, [("", grid)], type(kind), data.target_rules
-        )
+        image = Subject(match.image.replace("\\", "/"), grid, rules=data.target_rules)
+        ((targets[match.Index], problem, details, _),) = read_label_file(file, [image], type(kind))
         if problem:
             raise InputError(
                 f"{path}: row {match.line}: {file}: {problem} ({details}). Correct it, or blank "

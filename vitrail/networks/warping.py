@@ -3,13 +3,17 @@
 A field is (batch, axes, *shape), last axis first, in shares of half the image's extent.
 """
 
+import math
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import torch
 from torch import Tensor
-from torch.nn.functional import grid_sample
+from torch.nn.functional import grid_sample, pad
 
 from vitrail.networks.attention import centres, part_of
+
+_SLAB = 2**21  # pixels
 
 
 def warp(images: Tensor, field: Tensor, mode: str = "bilinear") -> Tensor:
@@ -39,9 +43,44 @@ def roughness(field: Tensor) -> Tensor:
     )
 
 
+def slabs(field: Tensor, shape: Sequence[int]) -> Iterator[tuple[Tensor, Tensor, int]]:
+    """Where pixels of `shape` lie and their displacements, both (1, *slab, axes), and its depth.
+
+    A slab has the next one's first slice as well, beyond its depth.
+    """
+    depth, across = max(1, _SLAB // math.prod(shape[1:])), centres(shape[1:], field.device)
+    for start in range(0, shape[0], depth):
+        along = centres(shape[:1], field.device)[start : start + depth + 1]
+        places = pad(across, (0, 1)).repeat(len(along), *[1] * len(shape))
+        places[..., -1] = along.view(-1, *[1] * (len(shape) - 1))
+        shifts = grid_sample(field, places[None], padding_mode="border", align_corners=False)
+        yield places[None], shifts.movedim(1, -1), depth
+
+
+def warp_onto(
+    images: Tensor, field: Tensor, shape: Sequence[int], mode: str = "bilinear"
+) -> Tensor:
+    """As `warp` with a field enlarged to `shape`, which is never held whole."""
+    parts = [
+        grid_sample(images, (places + shifts)[:, :depth], mode, "border", align_corners=False).cpu()
+        for places, shifts, depth in slabs(field, shape)
+    ]
+    return torch.cat(parts, dim=2)
+
+
+def folding_and_reach(field: Tensor, shape: Sequence[int]) -> tuple[float, float]:
+    """On a grid of `shape`: the share of pixels that fold, and the mean displacement in pixels."""
+    folded = reach = 0.0
+    for _, shifts, depth in slabs(field, shape):
+        pixels = shifts * field.new_tensor(shape[::-1]) / 2
+        folded += (jacobian_determinants(pixels.movedim(-1, 1)) <= 0).sum().item()
+        reach += pixels[:, :depth].norm(dim=-1).sum().item()
+    return folded / math.prod(side - 1 for side in shape), reach / math.prod(shape)
+
+
 def jacobian_determinants(field: Tensor) -> Tensor:
-    """By forward differences. Central ones miss a fold that is one pixel wide."""
-    pixels, axes = (field * half_sides(field)).flip(1), field.shape[1]
+    """Of a field in pixels, by forward differences. Central ones miss a fold one pixel wide."""
+    pixels, axes = field.flip(1), field.shape[1]
     inner = [side - 1 for side in field.shape[2:]]
     unit = torch.eye(axes, device=field.device).view(axes, axes, *[1] * axes)
     first, second, *third = (

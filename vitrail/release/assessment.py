@@ -36,7 +36,7 @@ class Tested:
     ) -> tuple[list[Estimate], Json]:
         """The estimates and the details. Weak slices are looked for in `others` too."""
         estimates = estimate_all(self.scored, self.patients, dict(attributes), rival)
-        features, metric = pd.concat([attributes, others], axis=1), self.kind.metrics[0]
+        features, metric = pd.concat([attributes, others], axis=1), self.kind.headline
         return estimates, {
             "remarks": self.kind.remarks(self.results),
             "curves": self.kind.curves(*self._arguments()),

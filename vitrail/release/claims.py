@@ -95,6 +95,9 @@ class Claims:
             elif why := evaluation.not_comparable:
                 message = f"The champion cannot be scored on this test set: {why}."
                 yield Gate(name, "insufficient", message, metric)
+            elif not evaluation.select("change", metric):
+                message = f"The champion has no {metric_name(metric)} to compare with."
+                yield Gate(name, "insufficient", message, metric)
             else:
                 change = self._overall("change", metric)
                 yield Claim(name, change, margin, "Overall", _CHAMPION)

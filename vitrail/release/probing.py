@@ -96,7 +96,7 @@ class Probe:
     def _examples(self, count: int) -> dict[int, Json]:
         """Evenly spaced from the worst case to the best."""
         places = np.sort(self._shuffled().index[:_RANKED])
-        each, metric = np.arange(len(places)), self.tested.kind.metrics[0]
+        each, metric = np.arange(len(places)), self.tested.kind.headline
         measured = measure_exactly(self.tested.only(places).scored, each, list(each[:, None]))
         levels = pd.Series([mean_level(own, metric) for own in measured], places).sort_values()
         levels = levels.dropna() if levels.notna().any() else levels

@@ -83,19 +83,21 @@ class Intake:
                 cells[name] = own or cells.get(name, "")
         return cells
 
-    def source(self, upload: Upload) -> str:
-        digest = source_digest(hashlib.sha256(content).hexdigest() for content in upload.files)
+    def source(self, files: Sequence[bytes]) -> str:
+        digest = source_digest(hashlib.sha256(content).hexdigest() for content in files)
         return self.key.pseudonym("source", digest)
 
     def names(self, upload: Upload) -> Json:
         cells = self.identify(upload)
         names = {role: self.key.pseudonym(role, cells.get(role, "")) or None for role in _IDS}
-        return names | {"source": self.source(upload)}
+        return names | {"source": self.source(upload.files)}
 
     def read(self, upload: Upload, predictor: "Predictor", names: Json) -> Case:
         bands = predictor.bundle.bands
         sources = _sources(upload.files, predictor.bundle)
         prepared, traits = read_case(predictor, sources, measured=True)
+        if len(predictor.bundle.kind.roles) > 1:  # the case is that of its first image
+            names = names | {"source": self.source(sources[0])}
         cells = self.identify(upload, list(bands))
         groups = {
             column: _group(column, cells[column][:MAX_FIELD], self.missing, tuple(edges or ()))

@@ -112,7 +112,7 @@ class Service(ExitStack):
             if isinstance(error, Unreadable):
                 with suppress(VitrailError):
                     # Named by its content, so that a caller's retries count once.
-                    self.log.add([_row(self.intake.source(upload), model, UNREADABLE)])
+                    self.log.add([_row(self.intake.source(upload.files), model, UNREADABLE)])
             reply.set_exception(error)
             return
         self._jobs.put(_Job(upload.id, model, role, case, upload.heat_map, upload.products, reply))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from vitrail.stats.scored import Codes, Floats, Tally
 
 THRESHOLDS = np.linspace(0.5, 0.95, 10)  # of intersection over union
-MOST_DETECTIONS = 100  # of a class in an image
+MOST_DETECTIONS = 100  # of a class in an image, in COCO
 FALSE_ALARMS = (0.125, 0.25, 0.5, 1, 2, 4, 8)  # an image, at which the FROC is read
 _RECALLS = np.linspace(0, 1, 101)
 _COARSE = 48  # levels
@@ -25,9 +25,11 @@ class Matches:
     objects: int
 
 
-def match(scores: Floats, overlaps: Floats, crowd: NDArray[Any]) -> Matches:
+def match(
+    scores: Floats, overlaps: Floats, crowd: NDArray[Any], most: int = MOST_DETECTIONS
+) -> Matches:
     """In order of score, each detection takes the free object that it overlaps most."""
-    order = np.argsort(-scores, kind="stable")[:MOST_DETECTIONS]
+    order = np.argsort(-scores, kind="stable")[:most]
     outcomes = np.zeros((len(THRESHOLDS), len(order)), np.int8)
     free = np.tile(~crowd, (len(THRESHOLDS), 1))
     for place in np.flatnonzero((overlaps[order] >= THRESHOLDS[0]).any(axis=1)):

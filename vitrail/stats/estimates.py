@@ -166,7 +166,8 @@ class Engine:
                 continue
             for among in every if role != "class" else each if len(each) > 1 else []:
                 for name in own.values:
-                    yield self._estimate(role, name, group, own, other, among)
+                    if other is None or name in other.values:
+                        yield self._estimate(role, name, group, own, other, among)
 
     def _estimate(
         self,

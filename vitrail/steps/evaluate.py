@@ -52,7 +52,7 @@ def evaluate(project: Project) -> None:
     tested = Tested(predictor.bundle.kind, results, test.target, test.unit)
     opponent = read_record(project.opponent_pin, PIN_FORMAT)["bundle"]
     rival, obstacle = (
-        _rival(project, opponent, predictor.bundle, images, test) if opponent else (None, None)
+        _rival(project, opponent, predictor, images, test) if opponent else (None, None)
     )
 
     groups = pd.DataFrame(
@@ -133,15 +133,17 @@ def _examine(
 def _rival(
     project: Project,
     identity: str,
-    candidate: Bundle,
+    challenger: "Predictor",
     images: list[list[Image]],
     test: pd.DataFrame,
 ) -> tuple[Scored | None, str | None]:
     """The opponent's results, or why there are none."""
     predictor = open_predictor(project, identity)
-    opponent = predictor.bundle
+    opponent, candidate = predictor.bundle, challenger.bundle
     if not candidate.kind.comparable(opponent.kind):
         return None, "it was trained for another kind or other classes"
+    if predictor.scale != challenger.scale:
+        return None, "its figures are on another scale (data.ct_window)"
     if opponent.decoding != candidate.decoding:
         return (
             None,

@@ -99,7 +99,7 @@ def watch_traffic(project: Project, labels: Path | None = None) -> Json:
     result = {
         "alerts": [alert | told.get(alert["id"], {}) for alert in ledger.alerts],
         "champion": version,
-        "metric": kind.metrics[0],
+        "metric": kind.headline,
         "windows": len(windows),
         "window": windows[-1] if windows else None,
         "waiting": waiting,
@@ -109,7 +109,7 @@ def watch_traffic(project: Project, labels: Path | None = None) -> Json:
         "report": str(project.reports / "monitor.html"),
         "synthetic": ledger.models[version]["synthetic"],
     }
-    context = result | dashboard(looks, ledger, version, kind.metrics[0], settings.min_shift)
+    context = result | dashboard(looks, ledger, version, kind.headline, settings.min_shift)
     write_report(Path(result["report"]), "monitor", context | {"problem": config.problem})
     return result
 
@@ -155,7 +155,7 @@ def check_batch(project: Project, source: Path) -> Json:
         "alerts": [shift.alert(salt) for shift in alarms],
         "champion": version,
         "cases": len(rows),
-        "metric": bundle.kind.metrics[0],
+        "metric": bundle.kind.headline,
         "estimate": bundle.kind.estimated(batch.results),
         "compared": [shift.feature for shift in found.shifts],
         "not_compared": [column for column in bundle.bands if column not in groups],

@@ -1,58 +1,104 @@
 """The folder that `predict` fills, where a prediction is files."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 import pandas as pd
 
-from vitrail.data.manifest import Manifest
+from vitrail.data.encode import ENDINGS
 from vitrail.data.templates import EXTENSION
 from vitrail.errors import InputError
-from vitrail.files import new_folder, require_folder, sha256_file, write_bytes
+from vitrail.files import require_folder, scratch_in, sha256_file, sha256_json, write_bytes
 from vitrail.project.layout import Project
 
 TABLE = "predictions.csv"
-_WRITTEN = ".written.csv"  # each file that `predict` left, with its digest
+_WRITTEN = ".written.csv"  # each file that `predict` left
+_COLUMNS = ["file", "sha256", "inputs"]
 
 
-def _listing(folder: Path) -> dict[str, str]:
-    files = (path for path in folder.rglob("*") if not path.is_dir() and path.name != _WRITTEN)
-    return {path.relative_to(folder).as_posix(): sha256_file(path) for path in sorted(files)}
+class PredictionFolder:
+    """It gathers the predictions of many runs. A file is replaced only by one of the same input."""
 
+    def __init__(self, out: Path, cases: Mapping[object, list[str]], root: Path) -> None:
+        self.out, self.stems = out, stems_of(cases, root)
+        self._inputs = {TABLE: "all"} | {
+            stem + ending: sha256_json([_place(root / name) for name in cases[row]])
+            for row, stem in self.stems.items()
+            for ending in ENDINGS
+        }
 
-def check_folder(project: Project, source: Path, manifest: Manifest, out: Path) -> None:
-    """It is replaced whole, so it must hold nothing but an earlier run's files, unedited."""
-    place = out.resolve()
-    inputs = [source, *(manifest.root / name for name in manifest.images)]
-    if project.manages(out) or any(
-        isinstance(own, Path)
-        and (own.resolve().is_relative_to(place) or place.is_relative_to(own.resolve()))
-        for own in inputs
-    ):
-        raise InputError(
-            f"--out {out}: that lies among the input or the project's own files. Pick another "
-            "folder."
-        )
-    require_folder(out)
-    if out.exists() and any(out.iterdir()):
-        written = {}
-        with suppress(OSError, ValueError, KeyError):
-            written = pd.read_csv(out / _WRITTEN, index_col="file", dtype=str)["sha256"].to_dict()
-        if not written or not _listing(out).items() <= written.items():
+    def check(self, project: Project, inputs: Sequence[Path]) -> None:
+        out, place = self.out, self.out.resolve()
+        if project.manages(out) or any(
+            isinstance(own, Path)
+            and (own.resolve().is_relative_to(place) or place.is_relative_to(own.resolve()))
+            for own in inputs
+        ):
             raise InputError(
-                f"--out {out}: has files that `predict` did not write, or that were edited. Pick "
-                "a new folder."
+                f"--out {out}: that lies among the input or the project's own files. Pick another "
+                "folder."
             )
+        require_folder(out)
+        if out.exists() and any(out.iterdir()) and not (out / _WRITTEN).exists():
+            raise InputError(
+                f"--out {out}: has files that `predict` did not write. Pick a new folder."
+            )
+        self._check_replaced()
+
+    def _written(self) -> pd.DataFrame:
+        with suppress(OSError, ValueError):
+            return pd.read_csv(self.out / _WRITTEN, usecols=_COLUMNS, dtype=str)[_COLUMNS]
+        return pd.DataFrame(columns=_COLUMNS)
+
+    def _check_replaced(self) -> None:
+        written = set(self._written().itertuples(index=False, name=None))
+        for name, inputs in self._inputs.items():
+            if (path := self.out / name).exists() and (
+                name,
+                sha256_file(path),
+                inputs,
+            ) not in written:
+                raise InputError(
+                    f"{path}: this would be replaced, and it was edited or is of another input. "
+                    "Move it, or pick a new --out."
+                )
+
+    @contextmanager
+    def filling(self) -> Iterator[Path]:
+        """Yields where to write files and their table. They move in if the block ends well."""
+        self._note([])
+        with scratch_in(self.out) as scratch:
+            yield scratch
+            self._check_replaced()
+            if (self.out / TABLE).exists():
+                _extend(scratch / TABLE, self.out / TABLE)
+            made = {
+                own.relative_to(scratch).as_posix(): own
+                for own in scratch.rglob("*")
+                if own.is_file()
+            }
+            self._note([(name, sha256_file(own), self._inputs[name]) for name, own in made.items()])
+            for name in sorted(made, key=TABLE.__eq__):
+                (self.out / name).parent.mkdir(parents=True, exist_ok=True)
+                made[name].replace(self.out / name)
+
+    def _note(self, files: Sequence[tuple[str, str, str]]) -> None:
+        listing = pd.concat([self._written(), pd.DataFrame(files, columns=_COLUMNS)])
+        write_bytes(self.out / _WRITTEN, listing.drop_duplicates().to_csv(index=False).encode())
 
 
-@contextmanager
-def filling(out: Path) -> Iterator[Path]:
-    with new_folder(out.resolve()) as scratch:
-        yield scratch
-        listing = pd.Series(_listing(scratch), name="sha256").rename_axis("file")
-        write_bytes(scratch / _WRITTEN, listing.to_csv().encode())
+def _place(path: Path) -> str:
+    return str(path.resolve() if isinstance(path, Path) else path)
+
+
+def _extend(table: Path, earlier: Path) -> None:
+    old, new = (pd.read_csv(own, dtype=str, keep_default_na=False) for own in (earlier, table))
+    if "explanation" in new:  # those pictures have been replaced
+        old = old.drop(columns="explanation", errors="ignore")
+    rows = pd.concat([old[~old.output.isin(new.output)], new])
+    write_bytes(table, rows.to_csv(index=False).encode())
 
 
 def stems_of(cases: Mapping[object, list[str]], root: Path) -> dict[object, str]:

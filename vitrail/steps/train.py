@@ -85,7 +85,7 @@ def train(project: Project) -> None:
         details = versions | {"mlflow": place, "synthetic": store.synthetic}
         publish(project, bundle, identity, details | _evidence(project, store, job, bundle, record))
     shutil.rmtree(parent)
-    _summarise(record, store.kind.metrics[0])
+    _summarise(record, store.kind.headline)
 
 
 def _evidence(project: Project, store: Store, job: Job, bundle: Path, record: Json) -> Json:

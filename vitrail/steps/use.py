@@ -15,7 +15,7 @@ from vitrail.project.access import note_access
 from vitrail.project.layout import Project
 from vitrail.project.shelf import published
 from vitrail.release.ledger import read_ledger
-from vitrail.steps import prediction_folder
+from vitrail.steps.prediction_folder import TABLE, PredictionFolder
 from vitrail.steps.spreading import ray_address, score_on
 
 if TYPE_CHECKING:
@@ -68,13 +68,17 @@ def predict(
     kind, manifest = bundle.kind, open_input(project, source, bundle, fixed)
     if as_nifti and not kind.writes_files:
         raise InputError(f"--nifti: a `{kind.name}` model writes no images. Leave it out.")
-    (prediction_folder.check_folder if kind.writes_files else _check_output)(
-        project, source, manifest, out
-    )
-    maps = _folder_for_maps(source, manifest, out) if explain else None
-    note_access(project, "predict", required=False, version=version, files=len(manifest.images))
 
     from vitrail.serving.batch import Saving, cases_in, score_and_explain, score_files
+
+    folder = None
+    if kind.writes_files:
+        folder = PredictionFolder(out, cases_in(manifest, bundle), manifest.root)
+        folder.check(project, [source, *(manifest.root / name for name in manifest.images)])
+    else:
+        _check_output(project, source, manifest, out)
+    maps = _folder_for_maps(source, manifest, out) if explain else None
+    note_access(project, "predict", required=False, version=version, files=len(manifest.images))
 
     def score(saving: Saving | None) -> "ScoredBatch":
         address = ray_address(project)
@@ -87,11 +91,12 @@ def predict(
             else score_files(predictor, manifest, saving=saving)
         )
 
-    if kind.writes_files:
-        stems = prediction_folder.stems_of(cases_in(manifest, bundle), manifest.root)
-        with prediction_folder.filling(out) as folder:
-            batch = score(Saving(folder, stems, identity, as_nifti))
-            kind.write_predictions(batch.inputs, batch.results, folder / prediction_folder.TABLE)
+    if folder:
+        with folder.filling() as scratch:
+            batch = score(Saving(scratch, folder.stems, identity, as_nifti))
+            kind.write_predictions(
+                batch.inputs, batch.results.assign(model=version), scratch / TABLE
+            )
     else:
         batch = score(None)
         kind.write_predictions(batch.inputs, batch.results, out)

@@ -154,7 +154,8 @@ def _forget_withdrawn(project: Project, own: Stores) -> None:
     with PredictionLog(project) as served:
         places = Places(project, load_config(project.params), served, [])
         for patient in patients:
-            places.forget_here(Traces(load_key(project), patient))
+            sources = set(ledger.withdrawals[patient]["sources"])
+            places.forget_here(Traces(load_key(project), patient, sources))
     for oid in own_objects(own.cache, project):
         own.cache.remove(oid)
     for path in project.artifact("").glob("*"):

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from vitrail.errors import InputError
 from vitrail.files import Json
+from vitrail.imaging.image import plane_of
 from vitrail.kinds.dense import DenseKind
 from vitrail.kinds.dense_model import Case, DenseModel, Example, Survey
 from vitrail.models.dense_predictor import outcome_of
@@ -26,7 +27,7 @@ from vitrail.training.objective import CaseWise, sampling_weights
 from vitrail.training.plan import Plan
 from vitrail.training.session import Fitted, Session
 
-_SURVEYED, _FAMILIAR_CASES = 200, 48
+_SURVEYED, _OF_A_CLASS, _FAMILIAR_CASES = 200, 3, 48
 _ROOMY_CORE_SECONDS = 4 * 3600
 _MOST_EPOCHS, _LEAST_STEP_LIMIT = 300, 2000
 _LEAST_MATRIX_SIDE = 16
@@ -35,12 +36,12 @@ Outputs = list[tuple[Json, Tensor]]  # each case's row and embedding
 
 
 class _OnExamples(CaseWise):
-    uses_all_weights = False
+    uses_all_weights = replayable = False
     network: DenseModel
 
     def __init__(self, network: DenseModel, plan: Plan, examples: Sequence[Example]) -> None:
         super().__init__(network, plan)
-        self.examples = examples
+        self.examples, self.least_cases = examples, len(network.kind.roles)
 
     def matrices(self) -> set[Tensor]:
         layers = (
@@ -63,6 +64,14 @@ class DenseSession(Session):
     def _cases(self, table: pd.DataFrame, brief: bool = False) -> Iterator[Case]:
         return map(Case, self.store.images_of(table), table.target, repeat(brief))
 
+    def _sample(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Evenly spaced, with a few of each class however rare."""
+        chosen = np.arange(len(table)) % (1 + len(table) // _SURVEYED) == 0
+        for has in self.kind.strata(table.target).to_numpy().T:
+            if (has & chosen).sum() < _OF_A_CLASS:
+                chosen[np.flatnonzero(has)[:_OF_A_CLASS]] = True
+        return table[chosen]
+
     def _plan(self, share: float) -> tuple[Plan, Json]:
         recipe, training = self.recipe, self.table[self.table.side == "train"]
         gpu, processes = self.team.device.type == "cuda", self.team.size
@@ -70,7 +79,7 @@ class DenseSession(Session):
         survey = Survey(
             preset=recipe.model if recipe.model in self.kind.presets else self.kind.default_model,
             backbone=self.kind.pretrained_part(recipe.model, self.stacks),
-            cases=list(self._cases(training[:: 1 + len(training) // _SURVEYED])),
+            cases=list(self._cases(self._sample(training))),
             roomy=gpu or core_seconds > _ROOMY_CORE_SECONDS,
             orientation_free=recipe.mirror is not False
             and not self.stacks
@@ -78,8 +87,14 @@ class DenseSession(Session):
             size=recipe.image_size,
             mirror=recipe.mirror,
             ct_window=self.job.ct_window,
+            planes=sorted(set(map(plane_of, self.store.arrays.affine))),
         )
         own = self.kind.model_type().make_plan(self.kind, survey)
+        if recipe.groups == "dro" and own.get("one_loss"):
+            raise InputError(
+                f"params.yaml: train.groups: dro needs each case's loss, and {recipe.model} gives "
+                "one for a batch. Use `reweight`."
+            )
         batch_size = max(1, min(recipe.batch_size or own["batch_size"], len(training)) // processes)
         batch_size = max(batch_size, len(self.kind.roles)) * processes
         plan = Plan(
@@ -91,7 +106,7 @@ class DenseSession(Session):
             learning_rate=recipe.learning_rate or own["learning_rate"],
             mirror=own["mirror"],
             turn_over=own.get("turn_over", False),
-            augmentation=1,
+            augmentation=own.get("augmentation", 1),
             balance=0.25 * recipe.balance,
             groups=recipe.groups,
             checks=[1.0],

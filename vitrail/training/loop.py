@@ -55,7 +55,8 @@ class Loop:
             _compiled(objective, self.plan.compile), objective.uses_all_weights
         )
         self.graph = GraphedStep(self.optimiser.parameters)
-        self.graph.possible = self.team.device.type == "cuda" and self.team.size == 1 and feed.even
+        alone_on_gpu = self.team.device.type == "cuda" and self.team.size == 1
+        self.graph.possible = alone_on_gpu and feed.even and objective.replayable
         self.state: Json = {"recoveries": 0, "parts": 1, "best": None, "working": 0.0}
 
     def run(self, pace: Pace, validation: Validation | None) -> Json:
@@ -162,9 +163,10 @@ class Loop:
         self.graph.forget()
         torch.cuda.empty_cache()
         # The other processes are half-way through exchanging gradients, and cannot start again.
-        if self.state["parts"] >= len(batch.ends) or self.team.size > 1:
+        most = len(batch.ends) // self.objective.least_cases
+        if self.state["parts"] >= most or self.team.size > 1:
             raise self._no_room()
-        self.state["parts"] *= 2
+        self.state["parts"] = min(most, 2 * self.state["parts"])
         log.info("  Out of memory. Going on with each batch in %s parts.", self.state["parts"])
 
     def _no_room(self) -> InputError:

@@ -32,6 +32,8 @@ class Objective(nn.Module):
 
     draws = 0  # random numbers that the feed gives it for each frame
     uses_all_weights = True  # in every step
+    replayable = True  # it keeps to that
+    least_cases = 1  # that go through together
 
     def __init__(self, network: Any, plan: Plan) -> None:
         super().__init__()
@@ -174,6 +176,7 @@ class GroupRobust(Objective):
     def __init__(self, inner: CaseWise, codes: Any, weights: Any) -> None:
         super().__init__(inner.network, inner.plan)
         self.inner, self.draws, self.uses_all_weights = inner, inner.draws, inner.uses_all_weights
+        self.replayable, self.least_cases = inner.replayable, inner.least_cases
         drawn = torch.from_numpy(np.bincount(codes, weights) / weights.sum()).float()
         self.register_buffer("groups", torch.tensor(codes), persistent=False)
         self.register_buffer("drawn", drawn, persistent=False)

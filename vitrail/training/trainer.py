@@ -124,7 +124,9 @@ def _tune(session: Session, plan: Plan) -> tuple[Plan, list[Json]]:
     if recipe.learning_rate is None:
         ranges["learning_rate"] = (plan.learning_rate / 4, plan.learning_rate * 4, True)
     if recipe.method != "linear":
-        ranges |= {"layer_decay": (0.65, 1, False), "augmentation": (0.3, 2.5, False)}
+        ranges["layer_decay"] = (0.65, 1, False)
+    if recipe.method != "linear" and plan.augmentation:
+        ranges["augmentation"] = (0.3, 2.5, False)
     if recipe.balance:
         ranges["balance"] = (0, 1, False)
     study.enqueue_trial({name: getattr(plan, name) for name in ranges})

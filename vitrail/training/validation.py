@@ -16,7 +16,7 @@ _WORST_GROUP_WEIGHT = 0.25
 
 def by_group(kind: Kind, results: pd.DataFrame, table: pd.DataFrame, attributes: list[str]) -> Json:
     """The headline metric for `everyone`, and for each group that is large enough to have one."""
-    scored, metric = kind.scored(results, table.target), kind.metrics[0]
+    scored, metric = kind.scored(results, table.target), kind.headline
     sets = {"everyone": np.arange(len(table))}
     for name in attributes:
         values = table[group_column(name)]
@@ -39,7 +39,7 @@ def figures(
     overall = levels.pop("everyone", np.nan)
     worst = min(levels.values(), default=overall)
     return {
-        kind.metrics[0]: overall,
+        kind.headline: overall,
         "worst_group": worst,
         "score": overall + _WORST_GROUP_WEIGHT * min(0, worst - overall),
     }
@@ -47,7 +47,9 @@ def figures(
 
 def with_interval(kind: Kind, results: pd.DataFrame, table: pd.DataFrame) -> Json:
     scored = kind.scored(results, table.target)
-    headline = next(Engine(scored, table.unit).overall(["level"]))
+    headline = next(
+        e for e in Engine(scored, table.unit).overall(["level"]) if e.name == kind.headline
+    )
     return {key: getattr(headline, key) for key in ("name", "value", "low", "high", "patients")}
 
 

@@ -3,45 +3,57 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from vitrail.data.annotations.boxes import boxes_in
-from vitrail.data.annotations.masks import Misaligned, masks_in
+from vitrail.data.annotations.masks import masks_in
+from vitrail.data.annotations.subject import Misaligned, Subject
 from vitrail.data.decode import Unreadable, read_source
 from vitrail.data.parallel import map_files
 from vitrail.data.store import grid_of
 from vitrail.files import sha256_json
-from vitrail.imaging.grid import Grid
 from vitrail.kinds.base import Kind, TargetRules
 
 UNREADABLE, MISALIGNED = "unreadable label file", "label that does not fit its image"
-COLUMNS = ["target", "problem", "details", "reference", "annotation"]
 _VERSION = 1  # raise it with any change to the targets that files give
-# From a file's contents: what it says of an image, given that image's path and grid.
-_READERS: dict[str, Callable[[Sequence[bytes]], Callable[[str, Grid], Any]]] = {
+# From a file's contents: what it says of an image.
+_READERS: dict[str, Callable[[Sequence[bytes]], Callable[[Subject], Any]]] = {
     "mask": masks_in,
     "boxes": boxes_in,
 }
 
 
-def read_label_file(
-    path: Path, images: Sequence[tuple[str, Grid]], kind: type[Kind], rules: TargetRules
-) -> list[tuple[str, str, str]]:
-    """For each image: its target, or else the problem and its details."""
+class Outcome(NamedTuple):
+    target: str = ""
+    problem: str = ""
+    details: str = ""
+    named: str = ""  # the classes as the file has them, one to a line
+
+
+_OUTCOME = list(Outcome._fields)
+COLUMNS = [*_OUTCOME, "reference", "annotation"]
+
+
+def read_label_file(path: Path, images: Sequence[Subject], kind: type[Kind]) -> list[Outcome]:
     try:
         about = _READERS[kind.annotation](read_source(path))
     except Unreadable as error:
-        return [("", UNREADABLE, str(error))] * len(images)
+        return [Outcome("", UNREADABLE, str(error))] * len(images)
 
-    def outcome(name: str, grid: Grid) -> tuple[str, str, str]:
+    def outcome(image: Subject) -> Outcome:
         try:
-            return kind.target_of(about(name, grid), rules), "", ""
+            found = about(image)
         except Unreadable as error:
-            return "", MISALIGNED if isinstance(error, Misaligned) else UNREADABLE, str(error)
+            return Outcome(
+                "", MISALIGNED if isinstance(error, Misaligned) else UNREADABLE, str(error)
+            )
+        return Outcome(
+            kind.target_of(found, image.rules), named="\n".join(found.names if found else ())
+        )
 
-    return [outcome(*image) for image in images]
+    return list(map(outcome, images))
 
 
 def read_annotations(
@@ -74,35 +86,39 @@ def read_annotations(
             )
             for own, twin in pairs
         ]
-        table.loc[rows.index, COLUMNS[:3]] = pd.DataFrame(found, rows.index, COLUMNS[:3], str)
+        table.loc[rows.index, _OUTCOME] = pd.DataFrame(found, rows.index, _OUTCOME, str)
         return table.assign(reference=rows.annotation.reindex(table.index, fill_value=""))
 
     method = sha256_json([_VERSION, kind.name, asdict(rules)])
+    bare = rows.image.str.replace(".*/", "", regex=True).str.casefold()
+    namesakes = (rows.image.groupby([rows.label, bare]).transform("nunique") > 1).tolist()
     keys = [
         sha256_json([method, *own])
-        for own in zip(rows.source, rows.annotation, rows.image, strict=True)
+        for own in zip(rows.source, rows.annotation, rows.image, namesakes, strict=True)
     ]
     table.loc[rows.index, "annotation"] = keys
     outcomes: dict[str, Any] = {}
     if known is not None and "annotation" in known:
-        settled = known[known.problem.isin(["", UNREADABLE, MISALIGNED])]
-        outcomes = dict(
-            zip(settled.annotation, settled[COLUMNS[:3]].to_numpy().tolist(), strict=True)
-        )
-    unread: dict[str, dict[str, tuple[str, Grid]]] = {}
-    for key, path, name, source in zip(keys, rows.label, rows.image, rows.source, strict=True):
+        settled = known[known.problem.isin(["", MISALIGNED])]  # a failed read may work now
+        outcomes = dict(zip(settled.annotation, settled[_OUTCOME].to_numpy().tolist(), strict=True))
+    unread: dict[str, dict[str, Subject]] = {}
+    for key, path, name, source, alike in zip(
+        keys, rows.label, rows.image, rows.source, namesakes, strict=True
+    ):
         if key not in outcomes:
-            unread.setdefault(path, {})[key] = name, grid_of(described[source])
+            unread.setdefault(path, {})[key] = Subject(
+                name, grid_of(described[source]), alike, rules
+            )
 
-    def read(path: str) -> list[tuple[str, str, str]]:
-        return read_label_file(root / path, list(unread[path].values()), kind, rules)
+    def read(path: str) -> list[Outcome]:
+        return read_label_file(root / path, list(unread[path].values()), kind)
 
     for images, own in zip(
         unread.values(), map_files("reading labels", read, list(unread)), strict=True
     ):
         outcomes |= zip(images, own, strict=True)
-    table.loc[rows.index, COLUMNS[:3]] = pd.DataFrame(
-        [outcomes[key] for key in keys], rows.index, COLUMNS[:3], str
+    table.loc[rows.index, _OUTCOME] = pd.DataFrame(
+        [outcomes[key] for key in keys], rows.index, _OUTCOME, str
     )
     return table
 
@@ -113,10 +129,10 @@ def _twin(
     fault: str,
     kind: type[Kind],
     rules: TargetRules,
-) -> tuple[str, str, str]:
+) -> Outcome:
     """A label that is an image lies in the store, as any other."""
     if twin is None:
-        return "", UNREADABLE, fault
+        return Outcome("", UNREADABLE, fault)
     if difference := grid_of(image).difference(grid_of(twin)):
-        return "", MISALIGNED, difference
-    return kind.target_of({key: twin[key] for key in ("units", "pixels")}, rules), "", ""
+        return Outcome("", MISALIGNED, difference)
+    return Outcome(kind.target_of({key: twin[key] for key in ("units", "pixels")}, rules))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from charset_normalizer import from_bytes
 
-from vitrail.data.annotations.masks import Misaligned
+from vitrail.data.annotations.subject import Misaligned, Subject
 from vitrail.data.decode.limits import Unreadable, refusing
 from vitrail.files import Json
 from vitrail.imaging.boxes import Box, Boxes
@@ -21,7 +21,7 @@ from vitrail.text import fold, tidy
 EMPTY, OUTSIDE = "has no area, and was dropped", "lies outside the image, and was dropped"
 CUT = "reaches outside the image, and was cut"
 MOST_OBJECTS = 5000  # in one image
-About = Callable[[str, Grid], Boxes | None]
+About = Callable[[Subject], Boxes | None]
 
 
 def boxes_in(contents: Sequence[bytes]) -> About:
@@ -38,12 +38,13 @@ def boxes_in(contents: Sequence[bytes]) -> About:
     with refusing(format):
         about = reader(text)
 
-    def checked(name: str, grid: Grid) -> Boxes | None:
-        if len(grid.shape) != 2:
+    def checked(image: Subject) -> Boxes | None:
+        if len(image.grid.shape) != 2:
             raise Misaligned("boxes are drawn on single images, and this is a volume")
+        image.require_rows_and_columns()
         with refusing(format):
-            found = about(name, grid)
-            return found and _cleaned(found, grid)
+            found = about(image)
+            return found and _cleaned(found, image.grid)
 
     return checked
 
@@ -88,7 +89,7 @@ def _voc(text: str) -> About:
         for own in root.findall("object")
     ]
     shape = [int(_number(root.findtext(f"size/{side}") or "0")) for side in ("height", "width")]
-    return lambda _, grid: Boxes(boxes, shape if all(shape) else grid.shape)
+    return lambda image: Boxes(boxes, shape if all(shape) else image.grid.shape)
 
 
 def _yolo(text: str) -> About:
@@ -105,8 +106,8 @@ def _yolo(text: str) -> About:
     if any(np.abs(points).max() > 2 for _, points in shapes):
         raise Unreadable("a YOLO file in pixels. Divide by the image's width and height")
 
-    def about(_: str, grid: Grid) -> Boxes:
-        boxes = []
+    def about(image: Subject) -> Boxes:
+        boxes, grid = [], image.grid
         for name, shares in shapes:
             points = shares * grid.shape[::-1]
             if len(points) == 2:
@@ -133,21 +134,23 @@ def _coco(text: str) -> About:
     for own in document["annotations"]:
         by_image.setdefault(own["image_id"], []).append(own)
     by_name: dict[str, list[Json]] = {}
-    for image in document["images"]:
-        by_name.setdefault(_parts(image["file_name"])[0], []).append(image)
+    for entry in document["images"]:
+        by_name.setdefault(_parts(entry["file_name"])[0], []).append(entry)
 
-    def about(path: str, grid: Grid) -> Boxes | None:
+    def about(image: Subject) -> Boxes | None:
         """An image that the file does not list has no label."""
-        parts = _parts(path)
-        listed = by_name.get(parts[0], []) if path else document["images"]
-        # Where both give folders, those must agree, unless the name is unique.
-        listed = [
-            i for i in listed if all(map(str.__eq__, parts, _parts(i["file_name"])))
-        ] or listed
-        if len(listed) > 1:
+        parts, grid = _parts(image.path), image.grid
+        named = by_name.get(parts[0], []) if image.path else document["images"]
+        listed = [i for i in named if all(map(str.__eq__, parts, _parts(i["file_name"])))]
+        # Folders are often those of another machine, so a name that is unique is enough.
+        listed = listed if listed or image.has_namesake else named
+        if len(listed) > 1 and not image.path:
+            raise Unreadable("a COCO file of several images. Name this one in a column `image`")
+        bare = any(len(_parts(own["file_name"])) == 1 for own in listed)
+        if len(listed) > 1 or (bare and image.has_namesake and len(parts) > 1):
             raise Unreadable(
-                "a COCO file with several images that this one could be. Give their folders in "
-                "file_name"
+                "a COCO file that does not tell apart several images of this name. Give their "
+                "folders in file_name"
             )
         if not listed:
             return None

@@ -13,7 +13,9 @@ from vitrail.data.encode.dicom_seg import write_segments
 from vitrail.data.encode.nifti import write_nifti
 from vitrail.data.encode.png import write_png
 from vitrail.imaging.masks import Mask
-from vitrail.imaging.products import Picture, Product
+from vitrail.imaging.products import SUFFIXES, Picture, Product
+
+ENDINGS = [own + extension for own in SUFFIXES for extension in (".png", ".nii.gz", ".dcm")]
 
 
 def encode(
@@ -62,8 +64,11 @@ def encode(
 def _coded(mask: Mask, colour: bool) -> NDArray[Any]:
     """With the numbers or colours that the training masks had."""
     codes = np.array([0, *(mask.codes.get(name, n) for n, name in enumerate(mask.names, start=1))])
-    if colour and codes.max() >= 1 << 16:
-        return np.asarray((codes[:, None] >> [16, 8, 0]).astype(np.uint8)[mask.values])
+    if codes.min() < 0 and colour:
+        packed = np.where(codes < 0, -codes, codes * 0x010101)
+        return np.asarray((packed[:, None] >> [16, 8, 0]).astype(np.uint8)[mask.values])
+    if codes.min() < 0:
+        return mask.values[..., None]
     return np.asarray(codes.astype(np.min_scalar_type(codes.max()))[mask.values][..., None])
 
 

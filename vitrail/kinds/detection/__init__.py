@@ -1,5 +1,6 @@
 """An image has any number of objects. A target is their boxes, as text."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from vitrail.imaging.grid import Grid
 from vitrail.kinds.base import Doubt, Goals, TargetRules
 from vitrail.kinds.dense import NOT_DENSE, RESNET, DenseKind, classes_in, new_names, records_of
 from vitrail.kinds.detection.scored import ScoredBoxes
+from vitrail.stats.detection import MOST_DETECTIONS
 from vitrail.stats.scored import Codes
 
 if TYPE_CHECKING:
@@ -43,12 +45,13 @@ class Detection(DenseKind):
 
     codes: Mapping[str, int] = field(default_factory=dict)
     thresholds: Mapping[str, float] = field(default_factory=dict)  # from which an object counts
+    most: int = MOST_DETECTIONS  # of a class in an image, that are scored
 
     @classmethod
     def target_of(cls, annotation: Boxes | None, rules: TargetRules) -> str:
         if annotation is None:
             return ""
-        names = new_names({box.name for box in annotation.boxes}, rules)
+        names = new_names(annotation.names, rules)
         boxes = [replace(box, name=names[box.name]) for box in annotation.boxes if names[box.name]]
         codes = {names[old]: code for old, code in annotation.codes.items() if names.get(old)}
         boxes.sort(key=lambda box: (box.name, box.corners))
@@ -56,7 +59,10 @@ class Detection(DenseKind):
 
     @classmethod
     def fit(cls, targets: pd.Series, rules: TargetRules) -> Self:
-        return cls(*classes_in(records_of(targets)))
+        counts = [Counter(box[0] for box in own["boxes"]) for own in records_of(targets)]
+        densest = max((n for own in counts for n in own.values()), default=0)
+        most = MOST_DETECTIONS if densest <= MOST_DETECTIONS else 2 * densest
+        return cls(*classes_in(records_of(targets)), most=most)
 
     def model_type(self) -> "type[DenseModel]":
         from vitrail.kinds.detection.model import Detector
@@ -159,7 +165,7 @@ class Detection(DenseKind):
         return Grid(tuple(Boxes.parse(result["boxes"]).shape))
 
     def scored(self, results: pd.DataFrame, targets: pd.Series) -> ScoredBoxes:
-        return ScoredBoxes.of(tuple(self.classes), results, targets)
+        return ScoredBoxes.of(tuple(self.classes), results, targets, self.most)
 
     def curves(self, results: pd.DataFrame, targets: pd.Series, patients: Codes) -> Json:
         return self.scored(results, targets).curves()

@@ -87,14 +87,13 @@ class Detector(DenseModel):
             size=size,
         )
         emphasis = (counts.max() / counts) ** 0.3
-        return {
-            "preset": survey.preset,
+        return survey.facts() | {
+            "one_loss": survey.preset == "faster_rcnn",
             "design": asdict(design),
             "size": size,
             "queries": max(100, 2 * most),
             "objects": max(1, len(boxes) / len(truths)),
             "emphasis": (emphasis / np.average(emphasis, weights=counts)).tolist(),
-            "window": survey.ct_window,
             "mirror": bool(mirrored),
             "turn_over": len(mirrored) > 1,
             "batch_size": 8 if survey.roomy else 4,

@@ -26,13 +26,13 @@ class ScoredBoxes:
 
     @classmethod
     def of(
-        cls, classes: tuple[str, ...], results: pd.DataFrame, targets: pd.Series
+        cls, classes: tuple[str, ...], results: pd.DataFrame, targets: pd.Series, most: int
     ) -> "ScoredBoxes":
         counts = results.rename(columns=fold)[
             [fold(f"count_{name}") for name in classes]
         ].to_numpy()
         cases = [
-            _paired(found, true, classes, tuple(own))
+            _paired(found, true, classes, tuple(own), most)
             for found, true, own in zip(results.boxes, targets, counts.tolist(), strict=True)
         ]
         objects = np.array([[own.objects for own, _ in case] for case in cases])
@@ -77,7 +77,7 @@ class ScoredBoxes:
 
 @lru_cache(maxsize=4096)  # the search for weak slices asks again
 def _paired(
-    found: str, true: str, classes: tuple[str, ...], counts: tuple[int, ...]
+    found: str, true: str, classes: tuple[str, ...], counts: tuple[int, ...], most: int
 ) -> list[tuple[Matches, float]]:
     """For each class, the matches and the mean Dice of its objects' masks."""
     guess, truth, paired = Boxes.parse(found), Boxes.parse(true), []
@@ -91,7 +91,7 @@ def _paired(
             np.array([box.crowd for box in theirs], bool),
         )
         matches = detection.match(
-            scores, overlaps(corners_of(own), corners_of(theirs), crowd), crowd
+            scores, overlaps(corners_of(own), corners_of(theirs), crowd), crowd, most
         )
         counted = sorted(own, key=lambda box: -box.score)[:count]
         outlined = [box for box in theirs if box.outline and not box.crowd]

@@ -89,7 +89,11 @@ class Reconstruction(DenseKind):
         if count := int(results.simulated.sum()):
             remarks.append(
                 f"For {count:,} of {len(results):,} cases the measurement was simulated from a "
-                "finished image, which flatters the result."
+                "finished image or from full k-space, which flatters the result."
+            )
+        if count := int(results.shrunk.sum()):
+            remarks.append(
+                f"{count:,} of {len(results):,} images were first shrunk to data.max_side."
             )
         return remarks
 

@@ -47,17 +47,21 @@ class Reconstructor(DenseModel):
         return planning.make_plan(kind, survey)
 
     def refusal(self, image: Image) -> str | None:
-        if image.is_undersampled and self.operator != "kspace":
-            return "is undersampled k-space, and this model takes images"
+        if image.is_undersampled and not (self.operator == "kspace" and self.plan["phase"]):
+            return "is undersampled k-space, and this model has learnt from images alone"
         rays = (self.settings.get("views") or 0) * max(image.pixels.shape[-3:-1]) ** 2
         if rays * (1 + self.plan["sinogram"]) > planning.MOST_RAYS:
             return "is too large for so many views. Lower data.max_side"
         return None
 
+    @property
+    def scale(self) -> Any:
+        return self.plan["window"]
+
     def _pair(self, case: Case) -> tuple[Tensor, Tensor]:
         """The source, and the reference if the case has one."""
         image, window, channels = case.images[0], self.plan["window"], self.plan["channels"]
-        if self.operator == "kspace" and image.kspace is not None:
+        if self.operator == "kspace" and self.plan["phase"] and image.kspace is not None:
             coils = operators.from_kspace(torch.tensor(image.kspace))
             return coils, operators.combined(coils)
         source = planes_of(image, window, channels)
@@ -154,7 +158,7 @@ class Reconstructor(DenseModel):
         device, precision = self.device, self.precision
         generator = deepcopy(
             self.cascade, {id(self.cascade.rounded): lambda: computing(device, precision)}
-        )
+        ).requires_grad_()
         noise = generator.noise(len(measured.first), Generator().manual_seed(0)).requires_grad_()
         descent = torch.optim.Adam([noise, *generator.parameters()], 2e-3)
         for _ in range(_ADAPTING_STEPS):
@@ -168,7 +172,7 @@ class Reconstructor(DenseModel):
         return Estimate(image, image, maps.embedding.detach().mean(dim=0))
 
     def _measured(self, case: Case, source: Tensor) -> tuple[Measured, bool]:
-        """And whether it is simulated from a finished image. A case always gets the same draws."""
+        """And whether it is simulated. A case always gets the same draws."""
         image, source = case.images[0], source.to(self.device)
         if image.is_undersampled:
             assert image.kspace is not None
@@ -180,7 +184,7 @@ class Reconstructor(DenseModel):
             return operators.Downsampled(source, self.settings["factor"]), False
         if self.operator == PAIRED or (not case.target and self.operator == "noise"):
             return Measured(source), False
-        return self._simulate(source, _draws(image)), not source.is_complex()
+        return self._simulate(source, _draws(image)), True
 
     def infer(self, case: Case) -> Outcome:
         source, reference = self._pair(case)
@@ -198,6 +202,8 @@ class Reconstructor(DenseModel):
             "contrast": first.std().item(),
             "correction": (image - first).square().mean().sqrt().item(),
             "simulated": simulated,
+            "shrunk": not source.is_complex()
+            and Grid.of(case.images[0]).shape != case.images[0].pixels.shape[:-1],
         }
         shown = {"input": first, "reconstruction": image}
         if case.target and not case.brief:
@@ -222,8 +228,11 @@ class Reconstructor(DenseModel):
         some, random = source[len(source) // 2][None].to(self.device), _draws(case.images[0])
         plain = operators.combined(some) if some.is_complex() else some
         without, survived = self._estimate(self._measured(case, some)[0]).image[0], []
+        contrast = quality.CONTRAST
+        if case.images[0].units == "hounsfield":
+            contrast = min(contrast, quality.CT_CONTRAST / np.ptp(self.plan["window"]).item())
         for _ in range(4):
-            disc, planted = quality.lesion(plain[0], random), some.clone()
+            disc, planted = quality.lesion(plain[0], contrast, random), some.clone()
             planted += disc * (some / plain if some.is_complex() else 1)
             change = self._estimate(self._measured(case, planted)[0]).image[0] - without
             kept = ((change * disc).mean(dim=0).sum() / disc.square().sum()).item()

@@ -48,27 +48,31 @@ def make_plan(kind: Reconstruction, survey: Survey) -> Json:
     elif preset in ("reconformer", "dutrans", "mist_net"):
         design = replace(design, decoder="swin")
     colour = operator not in ("kspace", "radon")
-    plan = _OFF | {
-        "preset": preset,
-        "operator": operator,
-        "design": asdict(design),
-        "stages": {"kspace": 4, "radon": 2}.get(operator, 1),
-        "exact": not kind.measurement.get("noise"),
-        # Where an image has no phase, each line of k-space tells its opposite too.
-        "step": float(operator == "kspace" and not has_phase),
-        "channels": channels_of([own for case in survey.cases for own in case.images])
-        if colour
-        else 1,
-        "window": survey.ct_window,
-        "size": side
-        if operator == "radon"
-        else survey.size or min(side, 256 if survey.roomy else 96),
-        "pixels": 2**17 if survey.roomy else 2**13,  # that a step takes of one volume
-        "mirror": survey.mirror is not False,
-        "turn_over": survey.orientation_free,
-        "batch_size": 2
-        if len(shape) == 3 or operator == "radon"
-        else int(np.clip(2**16 // side**2, 4, 16)),
-        "learning_rate": 4e-4,
-    }
+    plan = (
+        survey.facts()
+        | _OFF
+        | {
+            "phase": has_phase,
+            "augmentation": 0,
+            "operator": operator,
+            "design": asdict(design),
+            "stages": {"kspace": 4, "radon": 2}.get(operator, 1),
+            "exact": not kind.measurement.get("noise"),
+            # Where an image has no phase, each line of k-space tells its opposite too.
+            "step": float(operator == "kspace" and not has_phase),
+            "channels": channels_of([own for case in survey.cases for own in case.images])
+            if colour
+            else 1,
+            "size": side
+            if operator == "radon"
+            else survey.size or min(side, 256 if survey.roomy else 96),
+            "pixels": 2**17 if survey.roomy else 2**13,  # that a step takes of one volume
+            "mirror": survey.mirror is not False,
+            "turn_over": survey.orientation_free,
+            "batch_size": 2
+            if len(shape) == 3 or operator == "radon"
+            else int(np.clip(2**16 // side**2, 4, 16)),
+            "learning_rate": 4e-4,
+        }
+    )
     return plan | _PRESETS[preset]

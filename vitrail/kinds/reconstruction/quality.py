@@ -6,9 +6,9 @@ import torch
 from torch import Generator, Tensor
 from torch.nn.functional import avg_pool2d
 
-LESION_CONTRAST = 0.2
+CONTRAST, CT_CONTRAST = 0.1, 50  # a lesion's: of the range, and in Hounsfield units
 SURVIVES = 0.5  # the share of its contrast that a lesion must keep
-_LESION_WIDTH = 0.03  # of the longer side, and at least 4 pixels
+_LESION_WIDTH = 0.015  # of the longer side, and at least 3 pixels
 _WINDOW = 7
 
 
@@ -28,10 +28,10 @@ def ssim(image: Tensor, reference: Tensor) -> Tensor:
     return alike.mean(dim=(1, 2, 3))
 
 
-def lesion(plane: Tensor, random: Generator) -> Tensor:
+def lesion(plane: Tensor, contrast: float, random: Generator) -> Tensor:
     """A disc to add to (channels, rows, columns): in tissue, and dark where that is bright."""
     grey = plane.mean(dim=0).cpu()
-    radius = max(2, _LESION_WIDTH * max(grey.shape) / 2)
+    radius = max(1.5, _LESION_WIDTH * max(grey.shape) / 2)
     rows, columns = (torch.arange(side) for side in grey.shape)
     inner = [(own >= radius + 1) & (own < len(own) - radius - 1) for own in (rows, columns)]
     tissue = (grey >= grey.mean()) & inner[0][:, None] & inner[1]
@@ -40,5 +40,5 @@ def lesion(plane: Tensor, random: Generator) -> Tensor:
     disc = (
         radius + 0.5 - torch.hypot((rows[:, None] - row).float(), (columns - column).float())
     ).clamp(0, 1)
-    sign = -1 if (grey * disc).sum() / disc.sum() > 1 - 1.5 * LESION_CONTRAST else 1
-    return (sign * LESION_CONTRAST * disc).to(plane.device)
+    sign = -1 if (grey * disc).sum() / disc.sum() > 1 - 1.5 * contrast else 1
+    return (sign * contrast * disc).to(plane.device)

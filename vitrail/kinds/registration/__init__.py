@@ -30,7 +30,7 @@ class Registration(MaskKind):
     baselines = ("vit_v_net", "voxelmorph")
     metrics = ("dice", "dice_gain", "folding", "correlation")
     default_gates: ClassVar[dict[str, dict[str, float]]] = {
-        "floor": {"dice": 0.6, "dice_gain": 0},
+        "floor": {"dice": 0.6, "dice_gain": 0.02},
         "ceiling": {"folding": 0.01},
         "non_inferiority": {"dice": 0.02},
         "fairness": {"dice": 0.1},
@@ -45,6 +45,10 @@ class Registration(MaskKind):
     @classmethod
     def fit(cls, targets: pd.Series, rules: TargetRules) -> Self:
         return cls(classes_in(records_of(targets), least=0)[0])
+
+    @property
+    def headline(self) -> str:
+        return "dice" if self.classes else "correlation"
 
     def model_type(self) -> "type[DenseModel]":
         from vitrail.kinds.registration.model import Registrar
@@ -91,7 +95,14 @@ class Registration(MaskKind):
 
     def remarks(self, results: pd.DataFrame) -> list[str]:
         if not results.columns.str.startswith("dice").any():
-            return []
+            return (
+                []
+                if self.classes
+                else [
+                    "With no masks, nothing shows that anatomy is aligned: a wrong field can "
+                    "raise the correlation too."
+                ]
+            )
         return [
             "Test patients were registered in couples, and each couple counts as one patient. Dice "
             "gain is over resizing one image onto the other."

@@ -11,11 +11,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from vitrail.errors import InputError
 from vitrail.files import Json
 from vitrail.imaging.drawing import Panel, outlined, panel
 from vitrail.imaging.grid import Grid
 from vitrail.imaging.image import Image
-from vitrail.imaging.products import Picture, Product
+from vitrail.imaging.products import FIELD, WARPED, Picture, Product
 from vitrail.kinds.dense_model import Case, DenseModel, Example, Outcome, Survey
 from vitrail.kinds.registration import Registration
 from vitrail.kinds.tensors import median_shape, moments_of, multiple_of, planes_of, whole
@@ -23,15 +24,15 @@ from vitrail.networks import from_monai, warping
 from vitrail.networks.attention import centres
 from vitrail.networks.augmenting import signed
 from vitrail.networks.hybrid import Design, Hybrid, resized
-from vitrail.networks.warping import warp
+from vitrail.networks.warping import warp, warp_onto
 from vitrail.stats.surfaces import dice
 
 _MOST_PIXELS = {2: (192**2, 512**2), 3: (48**3, 128**3)}  # by axes, and by `roomy`
 _UNIT = 0.1  # of a network's output, so that its first steps are small
-# `window` is that of the local correlation; with none, the loss is the squared error.
-_AS_PUBLISHED = {"window": 0, "smoothness": 0.02, "squarings": 0, "passes": 1, "refinement": 0}
+# `span` is that of the local correlation; with none, the loss is the squared error.
+_AS_PUBLISHED = {"span": 0, "smoothness": 0.02, "squarings": 0, "passes": 1, "refinement": 0}
 _OWN = {
-    "window": 7,
+    "span": 7,
     "smoothness": 0.6,
     "squarings": 3,
     "passes": 2,
@@ -56,29 +57,36 @@ class Registrar(DenseModel):
 
     @classmethod
     def make_plan(cls, kind: Registration, survey: Survey) -> Json:
+        if len(planes := list(filter(None, survey.planes))) > 1:
+            raise InputError(
+                f"Registration needs images of one plane, found {' and '.join(planes)}. Leave the "
+                "others out with data.exclude."
+            )
         shape = median_shape(survey.images)
         scale = min(1, (_MOST_PIXELS[len(shape)][survey.roomy] / shape.prod()) ** (1 / len(shape)))
         scale = survey.size / shape.max() if survey.size else scale
         sides = [max(16, multiple_of(8, side * scale)) for side in shape]
         stages = 3 + (max(sides) > 64) + (max(sides) > 192)
         design = Design([[2] * len(shape)] * stages, (16, 48, 96, 128, 128)[:stages])
-        return (_OWN if survey.preset == "hybrid" else _AS_PUBLISHED) | {
-            "preset": survey.preset,
-            "design": asdict(design),
-            "shape": sides,
-            "size": max(sides),
-            "ct_window": survey.ct_window,
-            "mirror": False,
-            "batch_size": 4 if survey.roomy or len(shape) == 2 else 2,
-            "learning_rate": 5e-4,
-        }
+        return (
+            survey.facts()
+            | (_OWN if survey.preset == "hybrid" else _AS_PUBLISHED)
+            | {
+                "design": asdict(design),
+                "shape": sides,
+                "size": max(sides),
+                "mirror": False,
+                "batch_size": 4 if survey.roomy or len(shape) == 2 else 2,
+                "learning_rate": 5e-4,
+            }
+        )
 
     def _planes(self, image: Image, channels: int = 1) -> Tensor:
-        return whole(planes_of(image, self.plan["ct_window"], channels), self.axes)
+        return whole(planes_of(image, self.plan["window"], channels), self.axes)
 
     def _pixels(self, image: Image) -> Tensor:
         """Both images fill the same grid, which is the first guess at how they match."""
-        mean, deviation = moments_of(image, self.plan["ct_window"])
+        mean, deviation = moments_of(image, self.plan["window"])
         small = resized(self._planes(image), self.plan["shape"], antialias=True)
         return ((small - mean) / deviation).clamp(-4, 4)
 
@@ -90,8 +98,8 @@ class Registrar(DenseModel):
 
     def _misfit(self, moving: Tensor, fixed: Tensor, velocity: Tensor) -> Tensor:
         warped = warp(moving, self._field(velocity))
-        if self.plan["window"]:
-            unlike = 1 - warping.local_correlation(warped, fixed, self.plan["window"])
+        if self.plan["span"]:
+            unlike = 1 - warping.local_correlation(warped, fixed, self.plan["span"])
         else:  # as on intensities from 0 to 1
             unlike = ((warped - fixed) / 5).square().flatten(1).mean(dim=1)
         misfit: Tensor = unlike + self.plan["smoothness"] * warping.roughness(velocity)
@@ -109,7 +117,7 @@ class Registrar(DenseModel):
 
     def losses(self, examples: Sequence[Example], strength: float) -> Tensor:
         """Each image is moved onto the next of the batch."""
-        pixels = torch.cat([own["pixels"] for own in examples]).to(self.device).float()
+        pixels = torch.cat([own["pixels"].to(self.device) for own in examples]).float()
         matrices = (0.06 * strength * signed(len(pixels), self.axes, self.axes + 1)).to(self.device)
         places = torch.nn.functional.pad(centres(self.plan["shape"], self.device), (0, 1), value=1)
         pixels = warp(pixels, torch.einsum("bij,...j->bi...", matrices, places))
@@ -142,17 +150,12 @@ class Registrar(DenseModel):
             velocity = self._refined(moving, fixed, velocity)
         field, grid = self._field(velocity), Grid.of(case.images[1])
         alike = torch.corrcoef(torch.stack([warp(moving, field).flatten(), fixed.flatten()]))[0, 1]
-        field = resized(field, grid.shape)
+        folding, reach = warping.folding_and_reach(field, grid.shape)
         row = {
             "prediction": "registered",
-            "folding": (warping.jacobian_determinants(field) <= 0).float().mean().item(),
+            "folding": folding,
             "correlation": alike.nan_to_num().item(),
-            "displacement": (field * warping.half_sides(field))
-            .square()
-            .sum(dim=1)
-            .sqrt()
-            .mean()
-            .item(),
+            "displacement": reach,
         }
         outlines = []
         if masks := [
@@ -161,7 +164,7 @@ class Registrar(DenseModel):
         ]:
             labels = torch.from_numpy(masks[0]).to(self.device).float()[None, None]
             before, after = (
-                warp(labels, own, "nearest")[0, 0].byte().cpu().numpy()
+                warp_onto(labels, own, grid.shape, "nearest")[0, 0].byte().numpy()
                 for own in (0 * field, field)
             )
             for value, name in enumerate(self.kind.classes, start=1):
@@ -183,39 +186,39 @@ class Registrar(DenseModel):
             values = torch.from_numpy(moving.pixels.astype(np.float32)).movedim(-1, 0)[None]
         else:
             values = self._planes(moving, moving.pixels.shape[-1])
-        warped = warp(values, field)[0].movedim(0, -1).numpy()
-        places = centres(grid.shape, field.device)
-        here, there = (
-            (((own.flip(-1).double() + 1) * torch.tensor(on.shape) - 1) / 2).numpy()
-            for own, on in ((places, grid), (places + field[0].movedim(0, -1), source))
+        warped = warp_onto(values, field, grid.shape)[0].movedim(0, -1).numpy()
+        placed, parts = source.affine and grid.affine, []
+        for places, shifts, depth in warping.slabs(field, grid.shape):
+            here, there = (
+                (((own[0, :depth].flip(-1).double() + 1) * torch.tensor(on.shape) - 1) / 2).numpy()
+                for own, on in ((places, grid), (places + shifts, source))
+            )
+            moved = (
+                source.places(there) - grid.places(here) if placed else (there - here)[..., ::-1]
+            )
+            parts.append(moved.astype(np.float32))
+        vectors = Picture(
+            np.concatenate(parts), grid if placed else Grid(grid.shape), "displacement"
         )
-        if source.affine and grid.affine:
-            shifts = source.places(there) - grid.places(here)
-        else:
-            shifts, grid = (there - here)[..., ::-1], Grid(grid.shape)
         return [
-            Product(
-                Picture(warped, Grid.of(case.images[1]), moving.units, scale_of=0), 1, "_warped"
-            ),
-            Product(Picture(shifts, grid, "displacement"), 1, "_field"),
+            Product(Picture(warped, grid, moving.units, scale_of=0), 1, WARPED),
+            Product(vectors, 1, FIELD),
         ]
 
     def _panels(self, case: Case, field: Tensor, outlines: list[Any]) -> dict[str, Panel]:
         moving, fixed = (self._planes(image).to(self.device) for image in case.images)
+        shape = case.images[1].native_shape
         shown = {
-            "moving": warp(moving, 0 * field),
-            "fixed": warp(fixed, 0 * field),
-            "warped": warp(moving, field),
+            "moving": (moving, 0 * field),
+            "fixed": (fixed, 0 * field),
+            "warped": (moving, field),
         }
         at: Any = ...
         if self.axes == 3:
-            at = (
-                np.count_nonzero(outlines[1], axis=(1, 2)).argmax()
-                if outlines
-                else field.shape[2] // 2
-            )
+            at = np.count_nonzero(outlines[1], axis=(1, 2)).argmax() if outlines else shape[0] // 2
         panels = {
-            name: panel(own[0, 0].cpu().numpy()[at][..., None]) for name, own in shown.items()
+            name: panel(warp_onto(*own, shape)[0, 0].numpy()[at][..., None])
+            for name, own in shown.items()
         }
         return panels | {
             name: outlined(panels[name], own[at])

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from vitrail.imaging.masks import Mask, bounds_of
+from vitrail.imaging.masks import Mask
 from vitrail.stats import surfaces
 from vitrail.stats.scored import Floats
 from vitrail.text import fold
@@ -16,11 +16,10 @@ def _steps(mask: Mask, in_mm: bool) -> Floats:
 
 def sizes_of(mask: Mask, in_mm: bool) -> list[float]:
     """Each class's volume and diameter, in turn."""
-    values, steps = mask.values[bounds_of(mask.values)], _steps(mask, in_mm)
-    parts = (values == n + 1 for n in range(len(mask.names)))
+    steps = _steps(mask, in_mm)
     return [
-        size(part, steps) if part.any() else 0.0
-        for part in parts
+        size(mask.values[box] == n, steps) if box else 0.0
+        for n, box in enumerate(mask.boxes(), start=1)
         for size in (surfaces.volume, surfaces.diameter)
     ]
 
@@ -35,19 +34,21 @@ def compare(
     """
     masks, spelt = [Mask.parse(found), Mask.parse(true)], {fold(name): name for name in classes}
     first, second = (
-        own.renamed({n: spelt.get(fold(n), "") for n in own.names}, classes).values for own in masks
+        own.renamed({n: spelt.get(fold(n), "") for n in own.names}, classes) for own in masks
     )
-    box, steps = bounds_of(first | second), _steps(masks[1], in_mm)
+    steps = _steps(masks[1], in_mm)
     figures = np.full((5, len(classes)), np.nan)
-    for n in range(len(classes)):
-        guess, truth = first[box] == n + 1, second[box] == n + 1
+    for n, boxes in enumerate(zip(first.boxes(), second.boxes(), strict=True)):
+        spans = [*zip(*filter(None, boxes), strict=True)] or [[slice(0, 0)]]
+        box = tuple(slice(min(s.start for s in own), max(s.stop for s in own)) for own in spans)
+        guess, truth = first.values[box] == n + 1, second.values[box] == n + 1
         if guess.any() and truth.any():
             figures[:3, n] = (
                 surfaces.dice(guess, truth),
                 *surfaces.distances(guess, truth, steps, tolerance),
             )
         elif guess.any() or truth.any():
-            figures[:3, n] = 0, np.linalg.norm(np.array(first.shape) @ steps), 0
+            figures[:3, n] = 0, np.linalg.norm(np.array(first.grid.shape) @ steps), 0
         for row, size in ((3, surfaces.volume), (4, surfaces.diameter)):
             if truth.any() and (wanted := size(truth, steps)):
                 figures[row, n] = abs(size(guess, steps) / wanted - 1)

@@ -51,7 +51,7 @@ class Segmenter(DenseModel):
             return "has no pixel spacing, and this model works in millimetres"
         if self.plan["moments"] and image.units != "hounsfield":
             return "is no CT image in Hounsfield units, and this model takes only those"
-        return None
+        return super().refusal(image)
 
     def _shape(self, grid: Grid) -> list[int]:
         """That the network sees, always with slices."""
