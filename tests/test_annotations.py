@@ -288,11 +288,17 @@ def test_every_real_sample_gets_a_mask_that_reads_back(shared):
             continue
         values = np.uint8(np.random.default_rng(0).random(grid.shape) < 0.1)
         written = encode([Product(Mask(values, ("a",), grid))], [[content]], "0" * 64)
-        formats += written
+        header = pydicom.dcmread(path, force=True)
+        if (
+            len(grid.shape) == 2
+            and header.get("StudyInstanceUID")
+            and header.get("Modality") != "SEG"
+        ):
+            formats += written
         assert np.array_equal(masks_in([*written.values()])(Subject("", grid)).values, values), (
             path.name
         )
-    assert formats.count(".dcm") >= 25
+    assert set(formats) == {".dcm"}
 
 
 def test_a_larger_picture_keeps_the_edges_and_the_numbers_of_its_file():

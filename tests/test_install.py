@@ -9,7 +9,7 @@ import sys
 import sysconfig
 
 import pytest
-from helpers import BIN, CHECKOUT, QUICK, configure, vitrail
+from helpers import BIN, CHECKOUT, QUICK, configure, tree_digest, vitrail
 
 PIP = ["-m", "pip", "--quiet"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
@@ -35,26 +35,38 @@ def repository(tmp_path):
     return folder
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_init_and_run(repository, tmp_path, source):
-    venv = tmp_path / "venv"
-    call(sys.executable, "-m", "venv", "--without-pip", venv, cwd=tmp_path)
+def install(repository, folder, source):
+    """Returns the environment, and each file of the package with its digest."""
+    folder.mkdir()
+    call(sys.executable, "-m", "venv", "--without-pip", venv := folder / "venv", cwd=folder)
     # Borrows the locked dependencies. The editable install is a .pth hook, and is not borrowed.
     (site,) = venv.glob("lib/*/site-packages")
     (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
     python, target = venv / "bin/python", f"git+{repository.as_uri()}"
     if source == "wheel":
-        call(python, *PIP, "wheel", *OFFLINE, repository, cwd=tmp_path)
-        (target,) = tmp_path.glob("*.whl")
-    call(python, *PIP, "install", "--ignore-installed", *OFFLINE, target, cwd=tmp_path)
+        call(python, *PIP, "wheel", *OFFLINE, repository, cwd=folder)
+        (target,) = folder.glob("*.whl")
+    call(
+        python, *PIP, "install", "--ignore-installed", "--no-compile", *OFFLINE, target, cwd=folder
+    )
+    return venv, {
+        path.relative_to(site): own for path, own in tree_digest(site / "vitrail").items()
+    }
+
+
+def test_a_copy_from_a_wheel_or_from_git_runs_init_and_run(repository, tmp_path):
+    (_, from_git), (venv, files) = (
+        install(repository, tmp_path / own, own) for own in ("git", "wheel")
+    )
+    assert from_git == files
     shutil.rmtree(repository)
     where = "import vitrail, vitrail.project.code as c; print(vitrail.__file__, c.code_version())"
-    location, version = call(python, "-c", where, cwd=tmp_path).split()
-    assert location.startswith(str(site))
+    location, version = call(venv / "bin/python", "-c", where, cwd=tmp_path).split()
+    assert location.startswith(str(venv))
     assert version == call(sys.executable, "-c", where, cwd=tmp_path).split()[1]
 
     call(venv / "bin/vitrail", "init", "project", cwd=tmp_path)
-    configure(tmp_path / "project", **QUICK)
+    configure(tmp_path / "project", **QUICK, evaluation={"stress_cases": 20})
     run = json.loads(call(venv / "bin/vitrail", "--json", "run", cwd=tmp_path / "project"))
     assert (run["promoted"], run["synthetic"]) == (True, True)
     assert (tmp_path / "project/.vitrail/prefect/prefect.db").exists()
@@ -74,8 +86,8 @@ def test_the_lock_pins_versions_and_holds_no_url():
     assert [line for line in lines if not re.fullmatch(r"[\w.-]+==[\w.]+( ; [^/]+)?", line)] == []
 
 
-def test_a_terminated_run_leaves_no_server_behind(project):
-    configure(project, train={"steps": 100_000})
+def test_a_terminated_run_leaves_no_server_behind(released):
+    configure(project := released, train={"steps": 3000})
     env = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
     command = [BIN / "vitrail", "--json", "run"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
