@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import torch
+from safetensors.torch import load, save
 from shapes import scene_case
 
 from vitrail.kinds import KINDS
@@ -52,6 +53,7 @@ def learns_and_answers(model, cases, steps=3):
         losses.append(loss.item())
     # Against a discriminator, the sum need not fall.
     assert losses[-1] != losses[0] if model.plan.get("adversarial") else losses[-1] < losses[0]
+    model.load_state_dict(load(save({k: v.contiguous() for k, v in model.state_dict().items()})))
     case = (
         Case([own.images[0] for own in cases[:2]])
         if model.kind.name == "registration"

@@ -28,6 +28,7 @@ BIN = Path(sys.executable).parent
 # machinery. The demo's test is the one that needs a good model.
 QUICK = {
     "train": {"steps": 6, "max_minutes": None, "image_size": 32, "batch_size": 16},
+    "evaluation": {"stress_cases": 12, "explained_cases": 6},
     "gates": {
         "floor": {"auroc": 0.05},
         "non_inferiority": {"auroc": 0.9},

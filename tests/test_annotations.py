@@ -498,6 +498,7 @@ def test_paired_images_are_learnt_and_erased_together(tmp_path, prefect_home):
     (folder / "export/twins").mkdir()
     for n in range(30):
         cv2.imwrite(folder / f"export/twins/{n}.png", 255 - scene(n)[0])
+    configure(folder, train={"steps": 40})
     result = vitrail(folder, "evaluate")
     assert next(own["value"] for own in result.json["metrics"] if own["name"] == "psnr_gain") > 5
     own, store = (

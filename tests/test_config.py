@@ -39,8 +39,8 @@ def test_every_fault_is_reported_at_once_with_its_place(tmp_path):
     assert result.code == 2
     assert "Traceback" not in result.text
     for expected in [
-        "params.yaml:3: problem.kind: expected one of classification, multilabel, found `clasif",
-        "Did you mean `classification`?",
+        "params.yaml:3: problem.kind: expected one of classification, multilabel, segm",
+        "found `clasification`. Did you mean `classification`?",
         "params.yaml:6: data.image: expected a valid string",
         "Put quotes around",
         "params.yaml:7: data.lable: unknown key",
@@ -88,7 +88,7 @@ def test_bad_files_name_their_fault(tmp_path, text, message):
 
 @pytest.mark.parametrize("path", sorted(CHECKOUT.glob("examples/*/params.yaml")), ids=str)
 def test_examples_are_valid(path):
-    assert load_config(path).data.patient_column
+    assert load_config(path).problem.intended_use
 
 
 def test_unknown_pipeline_gets_a_suggestion(project):

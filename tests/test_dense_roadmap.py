@@ -18,6 +18,7 @@ from shapes import CODES, DENSE
 from vitrail.data.decode import decode
 from vitrail.problem.config import load_config
 from vitrail.project.layout import Project
+from vitrail.serving.api import Answer
 from vitrail.serving.intake import Upload
 from vitrail.serving.service import Service
 
@@ -82,6 +83,7 @@ def test_a_dense_kind_is_explained_served_watched_and_verified(trained, tmp_path
         folder / "export" / own for own in held_out(folder).image[: 1 + (kind == "registration")]
     ]
     (answer,) = serve(folder, images, heat_map=True)
+    assert set(answer) <= set(Answer.model_fields)
     assert answer["scores"].keys() == answer["units"].keys()
     assert decode(base64.b64decode(answer["heat_map"]["png"]), None).pixels.shape[1] > 400
     assert vitrail(folder, "lineage", answer["id"]).code == 0
@@ -180,6 +182,15 @@ def test_the_field_takes_the_moving_image_to_the_warped_one(trained, tmp_path):
     places = np.mgrid[:48, :64] + np.stack([down, across])
     expected = map_coordinates(cv2.imread(moving, 0).astype(float), places, order=1, mode="nearest")
     assert np.abs(cv2.imread(f"{stem}_warped.png", 0) - expected).max() < 1
+
+
+def test_registration_without_masks_trains_and_cannot_pass(tmp_path):
+    folder = scenes_project(tmp_path / "project", "registration", 30, label=None, label_map={})
+    configure(folder, train={"steps": 2}, evaluation={"stress_cases": 0})
+    assert vitrail(folder, "gate").json["verdict"] == "insufficient"
+    assert "no masks" in vitrail(folder, "evaluate").json["remarks"][0]
+    record = json.loads((folder / "artifacts/train/training.json").read_text())
+    assert record["reached"]["figures"]["correlation"] > 0
 
 
 def test_a_withdrawal_finds_the_pairs_in_which_a_patient_is_the_fixed_one(trained, tmp_path):

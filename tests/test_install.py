@@ -66,7 +66,7 @@ def test_a_copy_from_a_wheel_or_from_git_runs_init_and_run(repository, tmp_path)
     assert version == call(sys.executable, "-c", where, cwd=tmp_path).split()[1]
 
     call(venv / "bin/vitrail", "init", "project", cwd=tmp_path)
-    configure(tmp_path / "project", **QUICK, evaluation={"stress_cases": 20})
+    configure(tmp_path / "project", **QUICK)
     run = json.loads(call(venv / "bin/vitrail", "--json", "run", cwd=tmp_path / "project"))
     assert (run["promoted"], run["synthetic"]) == (True, True)
     assert (tmp_path / "project/.vitrail/prefect/prefect.db").exists()

@@ -126,7 +126,9 @@ def test_the_openapi_schema_is_that_of_the_answers(server, image):
     schema = server.get("/openapi.json").json()
     assert set(schema["paths"]) == {"/v1/predict", "/healthz", "/metrics"}
     fields = schema["components"]["schemas"]["Answer"]["properties"]
-    assert set(fields) == set(server.answer(image, heat_map="true"))
+    assert set(fields) - {"units", "objects", "files", "simulated"} == set(
+        server.answer(image, heat_map="true")
+    )
     assert "token" in schema["components"]["securitySchemes"]
 
 

@@ -276,7 +276,8 @@ def test_a_weak_group_lowers_a_checkpoints_score():
     table = pd.DataFrame({"target": truth.astype(str), "unit": range(200)})
     table["group:sex"] = np.where(table.unit < 40, "f", "m")
     logits = np.where(table.unit < 40, 0, truth * 2 - 1)
-    found = figures(kind, torch.tensor(np.column_stack([-logits, logits])).float(), table, ["sex"])
+    results = kind.results(torch.tensor(np.column_stack([-logits, logits])).float())
+    found = figures(kind, results, table, ["sex"])
     assert (found["worst_group"], found["score"] < found["auroc"] - 0.1) == (0.5, True)
 
 

@@ -143,7 +143,7 @@ def _rival(
     if not candidate.kind.comparable(opponent.kind):
         return None, "it was trained for another kind or other classes"
     if predictor.scale != challenger.scale:
-        return None, "its figures are on another scale (data.ct_window)"
+        return None, "its figures are on another scale (data.window)"
     if opponent.decoding != candidate.decoding:
         return (
             None,

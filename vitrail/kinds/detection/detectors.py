@@ -121,6 +121,8 @@ class ByFasterRcnn(nn.Module):
             box_detections_per_img=plan["queries"],
             box_score_thresh=0.001,
         )
+        del self.network.backbone  # as a module of both, its weights would be stored twice
+        self.network.backbone = self.features.__call__
 
     def losses(self, pixels: Tensor, truths: Sequence[Objects]) -> Tensor:
         """It gives one loss for the batch."""

@@ -94,15 +94,10 @@ class Registration(MaskKind):
         return self.means_of(results)
 
     def remarks(self, results: pd.DataFrame) -> list[str]:
+        if not self.classes:
+            return ["With no masks, nothing shows that anatomy is aligned, not even correlation."]
         if not results.columns.str.startswith("dice").any():
-            return (
-                []
-                if self.classes
-                else [
-                    "With no masks, nothing shows that anatomy is aligned: a wrong field can "
-                    "raise the correlation too."
-                ]
-            )
+            return []
         return [
             "Test patients were registered in couples, and each couple counts as one patient. Dice "
             "gain is over resizing one image onto the other."
