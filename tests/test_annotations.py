@@ -32,6 +32,7 @@ from vitrail.imaging.image import DecodeRecipe
 from vitrail.imaging.masks import Mask
 from vitrail.imaging.products import Picture, Product
 from vitrail.kinds.base import TargetRules
+from vitrail.kinds.detection import Detection
 from vitrail.models.predictor import load_predictor
 from vitrail.networks import operators
 
@@ -381,6 +382,9 @@ COCO = {
 FORMATS = {
     "voc": VOC.format("".join(OBJECT.format(*own) for own in DRAWN)),
     "coco": json.dumps(COCO),
+    "coco by way of a table": json.dumps(COCO)
+    .replace('"id": 2', '"id": "2"')
+    .replace('"id": 3', '"id": 3.0'),
     "yolo": "".join(
         f"0 {(a + c) / 128} {(b + d) / 96}\t{(c - a) / 64} {(d - b) / 48}\r\n"
         for a, b, c, d in DRAWN
@@ -416,8 +420,11 @@ def test_doubtful_boxes_are_refused(text, cause):
         boxes.boxes_in([text.encode()])(Subject("x.png", FLAT))
 
 
-def test_an_empty_file_is_no_object_and_an_unlisted_image_is_no_label():
-    assert boxes.boxes_in([b""])(Subject("x.png", FLAT)).boxes == []
+def test_an_empty_yolo_file_is_no_object_and_an_unlisted_image_is_no_label(tmp_path):
+    for name, problem in (("x.txt", ""), ("x.xml", annotations.UNREADABLE)):
+        (tmp_path / name).touch()
+        (own,) = annotations.read_label_file(tmp_path / name, [Subject("x.png", FLAT)], Detection)
+        assert (own.problem, '"boxes":[]' in own.target) == (problem, not problem)
     assert boxes.boxes_in([FORMATS["coco"].encode()])(Subject("y.png", FLAT)) is None
 
 

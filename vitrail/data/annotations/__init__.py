@@ -38,7 +38,10 @@ COLUMNS = [*_OUTCOME, "reference", "annotation"]
 
 def read_label_file(path: Path, images: Sequence[Subject], kind: type[Kind]) -> list[Outcome]:
     try:
-        about = _READERS[kind.annotation](read_source(path))
+        contents = read_source(path)
+        if path.suffix.lower() in (".xml", ".json") and not any(own.strip() for own in contents):
+            raise Unreadable("an empty file, as a failed export leaves")
+        about = _READERS[kind.annotation](contents)
     except Unreadable as error:
         return [Outcome("", UNREADABLE, str(error))] * len(images)
 

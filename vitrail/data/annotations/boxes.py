@@ -128,11 +128,14 @@ def _coco(text: str) -> About:
         raise Unreadable(
             "a JSON file that is not COCO. It needs images, annotations and categories"
         )
-    names = {own["id"]: tidy(str(own["name"])) for own in document["categories"]}
+    names = {
+        _id(own["id"]): "" if own["name"] is None else tidy(str(own["name"]))
+        for own in document["categories"]
+    }
     codes = {name: id_ for id_, name in names.items() if isinstance(id_, int)}
     by_image: dict[Any, list[Json]] = {}
     for own in document["annotations"]:
-        by_image.setdefault(own["image_id"], []).append(own)
+        by_image.setdefault(_id(own["image_id"]), []).append(own)
     by_name: dict[str, list[Json]] = {}
     for entry in document["images"]:
         by_name.setdefault(_parts(entry["file_name"])[0], []).append(entry)
@@ -161,12 +164,12 @@ def _coco(text: str) -> About:
         if shape != grid.shape:
             return Boxes([], shape)
         boxes = []
-        for own in by_image.get(listed[0]["id"], []):
+        for own in by_image.get(_id(listed[0]["id"]), []):
             left, top, width, height = map(float, own["bbox"])
             outline = _outline(own.get("segmentation"), shape)
             boxes.append(
                 Box(
-                    names[own["category_id"]],
+                    names[_id(own["category_id"])],
                     [left, top, left + width, top + height],
                     1,
                     bool(own.get("iscrowd")),
@@ -178,6 +181,12 @@ def _coco(text: str) -> About:
         )
 
     return about
+
+
+def _id(value: object) -> int | str:
+    """A table in between may have made 3 into "3" or 3.0."""
+    text = str(value).removesuffix(".0")
+    return int(text) if text.isdecimal() else text
 
 
 def _parts(path: str) -> tuple[str, ...]:
