@@ -32,7 +32,7 @@ def test_every_fault_is_reported_at_once_with_its_place(tmp_path):
         "problem:\n  name: p\n  kind: clasification\n"
         "data:\n  manifest: m.csv\n  image: {file}\n  lable: dx\n"
         "train:\n  max_minutes: soon\n  lr: 1\n"
-        "gates:\n  floor: {aurocc: 85}\n"
+        "gates:\n  floor: {aurocc: 0.8}\n  group_floor: {auroc: 85}\n"
         "seed: 1\n"
     )
     result = vitrail(tmp_path, "run")
@@ -49,8 +49,8 @@ def test_every_fault_is_reported_at_once_with_its_place(tmp_path):
         "params.yaml:9: train.max_minutes: expected a valid number, found `soon`",
         "Did you mean `learning_rate`?",
         "Did you mean `auroc`?",
-        "expected less than or equal to 1, found `85`",
-        "params.yaml:13: seed: unknown key",
+        "expected a limit of at most 1 for `auroc`, found 85",
+        "params.yaml:14: seed: unknown key",
     ]:
         assert expected in result.json["error"]
 
