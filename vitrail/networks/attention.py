@@ -60,12 +60,12 @@ class Places(nn.Module):
 class Block(nn.Module):
     """A pre-norm transformer layer over (..., tokens, width)."""
 
-    def __init__(self, width: int, expansion: int = 2) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
         self.heads = max(1, width // 32)
         self.before, self.between = nn.LayerNorm(width), nn.LayerNorm(width)
         self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
-        self.mlp = Mlp(width, expansion * width)
+        self.mlp = Mlp(width, 2 * width)
 
     def forward(self, tokens: Tensor, bias: Tensor | None = None) -> Tensor:
         query, key, value = self.qkv(self.before(tokens)).chunk(3, dim=-1)
@@ -77,10 +77,10 @@ class Block(nn.Module):
 class Transformer(nn.Module):
     """Global attention over a map, and over the tokens of a `context` map too."""
 
-    def __init__(self, width: int, axes: int, layers: int, expansion: int = 2) -> None:
+    def __init__(self, width: int, axes: int, layers: int) -> None:
         super().__init__()
         self.places = Places(axes, width)
-        self.blocks = nn.Sequential(*(Block(width, expansion) for _ in range(layers)))
+        self.blocks = nn.Sequential(*(Block(width) for _ in range(layers)))
 
     def forward(self, features: Tensor, context: Tensor | None = None) -> Tensor:
         maps = [own.movedim(1, -1) for own in (features, context) if own is not None]

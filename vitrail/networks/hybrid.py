@@ -25,7 +25,6 @@ class Design:
     encoder: Stage = "conv"
     decoder: Stage = "conv"
     layers: int = 2  # of the transformer
-    token_width: int | None = None  # by default that of the last stage
     backbone: str | None = None  # a timm model, which takes the place of the stages that it has
     size: int = 0  # the side that the backbone is built for
     dual: bool = False  # a second encoder sees patches of twice the side
@@ -36,7 +35,6 @@ class Design:
 class Maps(NamedTuple):
     output: Tensor
     deepest: Tensor
-    skips: Sequence[Tensor] = ()
 
     @property
     def embedding(self) -> Tensor:
@@ -73,7 +71,9 @@ class Hybrid(nn.Module):
         )
         self.coarse = self._encoder(inputs, count * design.dual, 2)
         self.gates = nn.ModuleList(self._conv(width, width, 1) for width in widths * design.dual)
-        self.transformer = self._transformer(widths[-1]) if design.layers else None
+        self.transformer = (
+            Transformer(widths[-1], self.axes, design.layers) if design.layers else None
+        )
         self.narrow = nn.ModuleList(
             self._conv(widths[n + 1], widths[n], 1) for n in range(count - 1)
         )
@@ -153,20 +153,6 @@ class Hybrid(nn.Module):
             stages.append(nn.Sequential(enter, self._mixer(design.encoder, n, 2 if n > 1 else 1)))
         return stages
 
-    def _transformer(self, width: int) -> nn.ModuleList:
-        inner = self.design.token_width or width
-        enter, leave = (
-            self._conv(*pair, 1) if inner != width else nn.Identity()
-            for pair in ((width, inner), (inner, width))
-        )
-        return nn.ModuleList(
-            [
-                enter,
-                Transformer(inner, self.axes, self.design.layers, 4 if inner > width else 2),
-                leave,
-            ]
-        )
-
     def decode(self, pixels: Tensor, context: Tensor | None = None) -> Maps:
         """The output is the decoder's last map."""
         pixels = pixels.contiguous(memory_format=self.layout)
@@ -187,12 +173,11 @@ class Hybrid(nn.Module):
                 skips[n] = skips[n] * 2 * gate(summary).sigmoid() + other
         maps = skips[-1]
         if self.transformer:
-            enter, transformer, leave = self.transformer
-            maps = leave(transformer(enter(maps), context))
+            maps = self.transformer(maps, context)
         deepest = maps
         for n in reversed(range(len(self.blocks))):
             maps = self.blocks[n](resized(self.narrow[n](maps), skips[n].shape[2:]) + skips[n])
-        return Maps(maps, deepest, skips)
+        return Maps(maps, deepest)
 
     def forward(self, pixels: Tensor, context: Tensor | None = None, coarse: bool = False) -> Maps:
         """The output has the size of `pixels` or, if `coarse`, that of the first stage."""

@@ -59,10 +59,11 @@ class Detection(DenseKind):
 
     @classmethod
     def fit(cls, targets: pd.Series, rules: TargetRules) -> Self:
-        counts = [Counter(box[0] for box in own["boxes"]) for own in records_of(targets)]
+        records = records_of(targets)
+        counts = [Counter(box[0] for box in own["boxes"]) for own in records]
         densest = max((n for own in counts for n in own.values()), default=0)
         most = MOST_DETECTIONS if densest <= MOST_DETECTIONS else 2 * densest
-        return cls(*classes_in(records_of(targets)), most=most)
+        return cls(*classes_in(records), most=most)
 
     def model_type(self) -> "type[DenseModel]":
         from vitrail.kinds.detection.model import Detector

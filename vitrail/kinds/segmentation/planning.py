@@ -24,7 +24,7 @@ _MOST_VOXELS, _MOST_SIDE, _LEAST_SIDE = (48**3, 128**3), (256, 512), (128, 256) 
 
 
 def make_plan(kind: Segmentation, survey: Survey) -> Json:
-    images = survey.images
+    images, facts = survey.images, survey.facts()
     seen = Structures.of(kind, survey.cases)
     spacings = np.array(
         [
@@ -40,12 +40,12 @@ def make_plan(kind: Segmentation, survey: Survey) -> Json:
         plan, design = _volumes(survey, seen, spacings, extent)
     mirrored = mirrored_axes(survey, seen.centres, Grid.of(images[0]).left_right)
     return (
-        survey.facts()
+        facts
         | plan
         | {
             "design": asdict(design),
             "channels": channels_of(images),
-            **_intensities(seen.hounsfield if survey.facts()["hounsfield"] else []),
+            **_intensities(seen.hounsfield if facts["hounsfield"] else []),
             "size": max(plan["patch"]),
             "mirror": bool(mirrored),
             "mirrored": mirrored,
