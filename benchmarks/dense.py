@@ -172,7 +172,7 @@ def models(store, rows, names, minutes, weights):
 
     store, rows = Store(store), pd.read_parquet(rows)
     test = store.kind.compose(one_row_each(rows[rows.side == "test"]))
-    images = store.images_of(test)
+    images = store.inputs_of(test)
     for name in names:
         part = store.kind.pretrained_part(name, images[0][0].is_volume)
         start = part and str(weights or fetch_weights(part))

@@ -133,7 +133,7 @@ def test_a_dense_kind_learns_on_a_gpu_and_answers_alike_on_a_cpu(name, tmp_path,
     assert level > {"reconstruction": 25, "registration": 0.7}.get(name, 0.8)
 
     cases, results = kind.compose(one_row_each(rows[32:])), []
-    images = Store(tmp_path).images_of(cases)
+    images = Store(tmp_path).inputs_of(cases)
     for device in ("cuda", "cpu"):
         monkeypatch.setattr(predictor, "best_device", lambda own=device: torch.device(own))
         own, made = load_predictor(folder / "bundle", full_precision=True), []
@@ -155,7 +155,7 @@ def test_every_preset_learns_on_a_gpu(name, preset):
 def test_a_gpu_is_probed_and_serves_small_batches_alike(train, data, tmp_path):
     train("run")
     model, held = load_predictor(tmp_path / "run/bundle"), data[1][300:].reset_index(drop=True)
-    images = data[0].images_of(one_row_each(held))
+    images = data[0].inputs_of(one_row_each(held))
     results = model.score(images)
     probe = Probe(
         model, assessment.Tested(model.bundle.kind, results, held.target, held.unit), images

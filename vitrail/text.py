@@ -98,6 +98,8 @@ def group_name(group: dict[str, str]) -> str:
 
 _METRICS = {
     "brier": "Brier score",
+    "c_index": "C-index",
+    "r2": "R²",
     "hd95": "HD95 in mm",
     "hd95_pixels": "HD95 in pixels",
     "map50": "mAP at IoU 0.5",
@@ -109,7 +111,7 @@ _METRICS = {
 
 
 def metric_name(metric: str) -> str:
-    if metric in ("auroc", "auprc", "ppv", "npv", "froc", "ssim", "nmse"):
+    if metric in ("auroc", "auprc", "ppv", "npv", "froc", "ssim", "nmse", "mae", "rmse"):
         return metric.upper()
     return _METRICS.get(metric, metric.replace("_", " ").replace("dice", "Dice"))
 

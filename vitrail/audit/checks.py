@@ -10,6 +10,7 @@ from vitrail.audit import (
     images,
     leaks,
     privacy,
+    records,
     representation,
     targets,
 )
@@ -22,6 +23,8 @@ TABLE_CHECKS: tuple[Check, ...] = (
     leaks.find_other_patient_ids,
     leaks.find_unused_splits,
     giveaways.find_giveaways,
+    records.find_telling_codes,
+    records.find_faulty_histories,
     privacy.find_identifier_columns,
     ambiguity.find_doubtful_ids,
     ambiguity.find_swallowed_labels,
@@ -47,11 +50,15 @@ IMAGE_CHECKS: dict[str, Check] = {
 }
 
 
+def _on_pictured(check: Check) -> Check:
+    return lambda data: check(data.pictured)
+
+
 def run_audit(data: Audited) -> tuple[list[Finding], list[str]]:
     """The findings, gravest first, and the checks that could not run."""
     checks, skipped = list(TABLE_CHECKS), []
     if data.inventory.has_images:
-        checks += IMAGE_CHECKS.values()
+        checks += map(_on_pictured, IMAGE_CHECKS.values())
     else:
         skipped = list(IMAGE_CHECKS)
     if data.used.empty:

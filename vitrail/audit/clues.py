@@ -43,11 +43,11 @@ def clues_of(column: str, cells: pd.Series, missing: Sequence[str]) -> Clues:
         )
     sample = cells[:: 1 + len(cells) // 500]
     if numbers(column, sample[~blank(sample, missing)]).notna().mean() > 0.9:
-        return _thresholds(numbers(column, cells).mask(blank(cells, missing)).to_numpy())
+        return thresholds(numbers(column, cells).mask(blank(cells, missing)).to_numpy())
     return _words(cells)
 
 
-def _thresholds(values: Any) -> Clues:
+def thresholds(values: Any) -> Clues:
     known = ~np.isnan(values)
     bins = int(np.clip(known.sum() // 15, 2, _MOST_BINS))
     edges = np.unique(np.quantile(values[known], np.arange(1, bins) / bins, method="higher"))

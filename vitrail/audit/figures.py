@@ -38,7 +38,7 @@ def _of_used(data: Audited) -> Json:
             " & ".join(columns): table[["share", "wanted"]].to_dict("index")
             for columns, table in against_reference(data)
         },
-    } | (_of_images(data) if data.inventory.has_images else {})
+    } | (_of_images(data.pictured) if data.inventory.has_images else {})
 
 
 def _label_rates(data: Audited, column: str) -> Json:

@@ -1,7 +1,7 @@
 """What a check is given, and what it returns."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, get_args
 
@@ -39,6 +39,14 @@ class Audited:
     @cached_property
     def classes(self) -> pd.DataFrame:
         return self.contents.kind.strata(self.used.target)
+
+    @cached_property
+    def pictured(self) -> "Audited":
+        """Without the cases that are used though they have no image."""
+        return replace(self, cases=self.cases[(self.cases.source != "") | (self.cases.side == "")])
+
+    def thinned(self, most: int) -> "Audited":
+        return replace(self, cases=self.used[:: 1 + len(self.used) // most])
 
     @cached_property
     def images(self) -> tuple[pd.DataFrame, NDArray[Any]]:

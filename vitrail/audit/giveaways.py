@@ -26,6 +26,8 @@ LEAK_COVERAGE = 0.2  # of a class, by values that as good as guarantee it
 _EXCEPTIONS = 0.05  # of those that chance would give such values
 _NOTABLE_GAP, _LARGE_GAP = 0.1, 0.2
 FILE_NAME = "the file's path"
+_NEVER_READ = "Never let a model read it. If it shows how cases were picked, the images may too."
+_REMOVE = "Remove it from data.inputs or data.text, unless it is known before the label is."
 
 
 @dataclass(frozen=True)
@@ -47,40 +49,75 @@ class _Evidence:
         )
 
 
+def _weigh(data: Audited, classes: pd.DataFrame, name: str, clues: Clues) -> _Evidence:
+    clues = clues.only(patients_with(clues.features, data.patients) >= MIN_CLASS_PATIENTS)
+    pairs = associate(clues.features, classes.to_numpy(), data.patients, least_gap=0.02)
+    return _Evidence(name, clues, pairs, classes)
+
+
 def find_giveaways(data: Audited) -> Iterator[Finding]:
-    classes, config = _testable_classes(data), data.config
-    if not classes.shape[1]:
-        return
+    yield from _in_columns(data)
+    if data.inventory.has_images:
+        yield from _in_files(data.pictured)
 
-    def weigh(name: str, clues: Clues) -> _Evidence:
-        clues = clues.only(patients_with(clues.features, data.patients) >= MIN_CLASS_PATIENTS)
-        pairs = associate(clues.features, classes.to_numpy(), data.patients, least_gap=0.02)
-        return _Evidence(name, clues, pairs, classes)
 
-    roles = (config.label, config.patient_column, config.split)
-    passed_over = {column_key(name) for name in roles if name}
-    passed_over -= set(map(column_key, config.read_by_model))
+def _passed_over(data: Audited) -> set[str]:
+    config = data.config
+    roles = (*config.truth.values(), config.patient_column, config.split)
+    return {column_key(name) for name in roles if name} - set(map(column_key, config.read_by_model))
+
+
+def _in_columns(data: Audited) -> Iterator[Finding]:
+    classes, config, passed_over = testable_classes(data), data.config, _passed_over(data)
     declared = {column_key(name): name for name in config.group_columns}
     for name, cells in data.inventory.cells.loc[data.used.index].items():
-        if column_key(name) in passed_over:
+        if column_key(name) in passed_over or not classes.shape[1]:
             continue
-        evidence = weigh(name, clues_of(name, cells, config.missing))
-        leaks = list(_leak(data, evidence))
+        evidence = _weigh(data, classes, name, clues_of(name, cells, config.missing))
+        verdict: tuple[Severity, str] = "warn", _NEVER_READ
+        if column_key(name) in map(column_key, config.read_by_model):
+            verdict = "block", _REMOVE
+        leaks = list(_leak(data, evidence, [column_key(name)], f"`{name}`", *verdict, [name]))
         yield from leaks
         if own := declared.get(column_key(name)):
-            evidence = weigh(name, categories(data.used[group_column(own)]))
+            evidence = _weigh(data, classes, name, categories(data.used[group_column(own)]))
         if own or is_acquisition(name) or is_attribute(name):
             yield from _shortcut(data, evidence, True, _EXPECTED_ALARMS)
         elif not leaks and evidence.clues.are_categories:
             yield from _shortcut(data, evidence, False, _OTHER_ALARMS)
-    if data.inventory.has_images:
-        yield from _leak(data, weigh(FILE_NAME, clues_of("", data.used.image, [])))
-        for name, cells in _formats(data).items():
-            if column_key(name) not in passed_over | declared.keys():
-                yield from _shortcut(data, weigh(name, categories(cells)), True, _OTHER_ALARMS)
 
 
-def _testable_classes(data: Audited) -> pd.DataFrame:
+def _in_files(data: Audited) -> Iterator[Finding]:
+    if not (classes := testable_classes(data)).shape[1]:
+        return
+    severity: Severity = "info" if _label_is_in_path(data) else "warn"
+    action = "No model here sees a path. Rename the files before a reader or a vendor does."
+    clues, subject = clues_of("", data.used.image, []), FILE_NAME.capitalize()
+    yield from leak_in(data, classes, clues, subject, [column_key(FILE_NAME)], severity, action, [])
+    known = _passed_over(data) | set(map(column_key, data.config.group_columns))
+    for name, cells in _formats(data).items():
+        if column_key(name) not in known:
+            yield from _shortcut(
+                data, _weigh(data, classes, name, categories(cells)), True, _OTHER_ALARMS
+            )
+
+
+def leak_in(
+    data: Audited,
+    classes: pd.DataFrame,
+    clues: Clues,
+    subject: str,
+    about: list[str],
+    severity: Severity,
+    action: str,
+    columns: list[str],
+) -> Iterator[Finding]:
+    return _leak(
+        data, _weigh(data, classes, subject, clues), about, subject, severity, action, columns
+    )
+
+
+def testable_classes(data: Audited) -> pd.DataFrame:
     classes = data.classes.rename(columns="`{}`".format)
     classes["without any finding"] = ~classes.any(axis=1)
     inside, outside = (
@@ -99,9 +136,16 @@ def _formats(data: Audited) -> pd.DataFrame:
     )
 
 
-def _leak(data: Audited, evidence: _Evidence) -> Iterator[Finding]:
+def _leak(
+    data: Audited,
+    evidence: _Evidence,
+    about: list[str],
+    subject: str,
+    severity: Severity,
+    action: str,
+    columns: list[str],
+) -> Iterator[Finding]:
     pairs, truth = evidence.beyond_chance(_OTHER_ALARMS), evidence.classes.to_numpy()
-    name = evidence.name
     pure = pairs[1 - pairs.precision <= _EXCEPTIONS * (1 - truth.mean(axis=0)[pairs.class_])]
     given = np.zeros(truth.shape, dtype=bool)
     for class_, own in pure.groupby("class_"):
@@ -123,20 +167,8 @@ def _leak(data: Audited, evidence: _Evidence) -> Iterator[Finding]:
         size = truth[:, class_].sum()
     else:
         return
-    severity: Severity = "warn"
-    action = "Never let a model read it. If it shows how cases were picked, the images may too."
-    if column_key(name) in map(column_key, data.config.read_by_model):
-        severity = "block"
-        action = "Remove it from data.inputs or data.text, unless it is known before the label is."
-    elif name == FILE_NAME:
-        action = "No model here sees a path. Rename the files before a reader or a vendor does."
-        if _label_is_in_path(data):
-            severity = "info"
-    subject, columns = (name.capitalize(), []) if name == FILE_NAME else (f"`{name}`", [name])
     message = f"{subject} gives the label away: {how}."
-    yield finding(
-        "label_leak", severity, [column_key(name)], size, message, action, columns, effect=effect
-    )
+    yield finding("label_leak", severity, about, size, message, action, columns, effect=effect)
 
 
 def _label_is_in_path(data: Audited) -> bool:

@@ -28,7 +28,8 @@ def find_misaligned_labels(data: Audited) -> Iterator[Finding]:
 def find_doubtful_targets(data: Audited) -> Iterator[Finding]:
     for doubt in data.contents.kind.doubts(data.used.target):
         if files := sorted(data.used.image[doubt.rows]):
-            message = doubt.message.format(rows=f"{counted(len(files), 'row')} ({some(files, 3)})")
+            named = some(files if all(files) else sorted(data.used.index[doubt.rows]), 3)
+            message = doubt.message.format(rows=f"{counted(len(files), 'row')} ({named})")
             yield finding(
                 "quality",
                 doubt.severity,

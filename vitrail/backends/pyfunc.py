@@ -24,9 +24,13 @@ class BundleModel(PythonModel):
         groups = model_input.groupby(
             model_input[bundle.bag_column] if bundle.bag_column else names, sort=False, dropna=False
         )
-        cases = [own[list(bundle.kind.roles)].to_numpy().ravel().tolist() for _, own in groups]
+        tables = [own for _, own in groups]
+        cases = [_files(own, bundle.kind.roles) for own in tables]
         prepared = (
-            self.predictor.prepare([decode(file, bundle.decoding) for file in own]) for own in cases
+            self.predictor.prepare(
+                [*self._history(rows, len(own)), *(decode(file, bundle.decoding) for file in own)]
+            )
+            for rows, own in zip(tables, cases, strict=True)
         )
         files: list[dict[str, bytes]] = []
 
@@ -35,6 +39,25 @@ class BundleModel(PythonModel):
 
         results = self.predictor.examine(prepared, deliver)[0]
         return results.assign(files=files) if files else results
+
+    def _history(self, rows: pd.DataFrame, images: int) -> list[Any]:
+        if not (recipe := self.predictor.bundle.records):
+            return []
+        from vitrail.data.events.upload import history_of
+
+        cells = rows.filter([*recipe.columns, recipe.case]).fillna("").astype(str)
+        fields = dict(cells.iloc[-1]) | {
+            k: ",".join(own) for k, own in cells.items() if k == recipe.taken
+        }
+        return [history_of(_files(rows[-1:], ["events"]), fields, images, recipe, None)[0]]
+
+
+def _files(rows: pd.DataFrame, columns: Any) -> list[bytes]:
+    return [
+        bytes(own)
+        for own in rows.filter(columns).to_numpy().ravel()
+        if isinstance(own, bytes | bytearray)
+    ]
 
 
 mlflow.models.set_model(BundleModel())

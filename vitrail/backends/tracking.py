@@ -31,6 +31,7 @@ _NEEDED_TO_PREDICT = (
     *("mlflow", "numpy", "pandas", "pillow", "pydicom", "safetensors", "timm", "torch", "tqdm"),
     *("imagecodecs", "nibabel", "opencv-python-headless", "tifffile", "monai", "einops"),
     *("scipy", "torchvision", "h5py", "highdicom", "pycocotools"),
+    *("lightgbm", "pyarrow", "pydantic", "ruamel.yaml", "charset-normalizer"),
 )
 
 
@@ -117,7 +118,16 @@ class Tracker:
     def register(self, run_id: str, name: str, bundle: Path, identity: str) -> Json:
         """Log the bundle as a pyfunc model and register it. Returns where it can be found."""
         model = Bundle.load(bundle, identity)
-        columns: Any = [ColSpec("binary", role) for role in model.kind.roles]
+        recipe = model.records
+        files = [
+            *model.kind.roles * model.takes_images,
+            *["events"] * bool(recipe and recipe.events),
+        ]
+        columns: Any = [ColSpec("binary", name, required=not recipe) for name in files]
+        fields = dict.fromkeys(filter(None, [*recipe.columns, recipe.case] if recipe else []))
+        columns += [
+            ColSpec("string", name, required=False) for name in fields if name != model.bag_column
+        ]
         columns += [ColSpec("string", model.bag_column)] if model.bag_column else []
         with (
             self._as_default(),

@@ -78,7 +78,9 @@ def make_parser() -> argparse.ArgumentParser:
     check("audit", "look for leaks, copies, shortcuts, thin groups and bad images")
     decision("accept", "accept a finding or an alert", "data").add_argument("id", metavar="ID")
     sub = command("compare", "compare", "compare ways of training, on the validation patients")
-    sub.add_argument("study", nargs="?", choices=["starts", "methods", "groups", "models"])
+    sub.add_argument(
+        "study", nargs="?", choices=["starts", "methods", "groups", "models", "ablations", "inputs"]
+    )
     sub.add_argument(
         "--model", action="append", default=[], help="for `models`; by default the baselines"
     )
@@ -103,9 +105,12 @@ def make_parser() -> argparse.ArgumentParser:
         "--out", required=True, type=Path, metavar="PATH", help="the table or folder to write"
     )
     sub.add_argument("--fixed", type=Path, metavar="FILE", help="the image to register each onto")
+    sub.add_argument("--events", type=Path, metavar="PATH", help="the events of a manifest's cases")
     sub.add_argument("--nifti", action="store_true", help="write NIfTI, whatever the input")
     sub.add_argument("--model", default="@champion", help="@champion (default), @candidate or N")
-    sub.add_argument("--explain", action="store_true", help="also draw heat maps, beside the CSV")
+    sub.add_argument(
+        "--explain", action="store_true", help="also draw explanations, beside the CSV"
+    )
     sub = command("serve", "use", "answer requests and studies with the champion")
     sub.add_argument("--port", type=int, default=8000, metavar="P", help="8000; 0 takes a free one")
     sub.add_argument("--host", default="127.0.0.1", help="the address to listen on; 127.0.0.1")

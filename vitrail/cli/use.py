@@ -12,7 +12,14 @@ def predict(args: Namespace) -> Reply:
     from vitrail.steps import use
 
     result = use.predict(
-        Project.at("."), args.input, args.out, args.model, args.explain, args.fixed, args.nifti
+        Project.at("."),
+        args.input,
+        args.out,
+        args.model,
+        args.explain,
+        args.fixed,
+        args.nifti,
+        args.events,
     )
     written = counted(result["predictions"], "prediction")
     lines = [f"Wrote {written} of version {result['model']} to {result['out']}."]

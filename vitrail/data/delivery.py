@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -18,7 +19,10 @@ from vitrail.data.manifest import (
     read_folder,
     read_rows,
     source_paths,
+    with_events,
 )
+from vitrail.data.tables import find_column
+from vitrail.data.templates import PathTemplate
 from vitrail.errors import InputError
 from vitrail.problem.config import Data
 from vitrail.text import counted, quoted, some
@@ -33,12 +37,17 @@ def is_manifest(path: Path) -> bool:
 
 def open_manifest(path: Path, data: Data, project_root: Path) -> Manifest:
     """Images are looked for beside the manifest, and failing that where the project's own lie."""
-    if data.image is None:
+    if data.image is None and not (data.events or data.inputs):
         raise InputError(f"{path}: params.yaml has no data.image to find its images by. Add it.")
     table, roots = read_rows(path, data), _roots(path, data, project_root)
+    names = PathTemplate(data.image).names if data.image else []
+    if (data.events or data.inputs) and not any(
+        any(table.get(find_column(table, k), [])) for k in names
+    ):
+        return _with_own_events(locate_images(table, None, path.parent), path, data, project_root)
     for root in roots:
         if any(present(manifest := locate_images(table, data.image, root))):
-            return _announced(manifest, path)
+            return _with_own_events(_announced(manifest, path), path, data, project_root)
     raise no_images(manifest, data, roots)
 
 
@@ -65,12 +74,22 @@ def open_delivery(path: Path, data: Data, project_root: Path) -> Manifest:
         # A new table may well list a few images that the project has already.
         found = sum(present(manifest))
         if found > (0 if is_within(root, path.parent) else len(table) / 10):
-            return _announced(manifest, path)
+            return _with_own_events(_announced(manifest, path), path, data, project_root)
     if data.image:
         log.warning(
             "Found %s of its %s. Checking the table alone.", found, counted(len(table), "image")
         )
-    return locate_images(table, None, path.parent)
+    return _with_own_events(locate_images(table, None, path.parent), path, data, project_root)
+
+
+def _with_own_events(manifest: Manifest, path: Path, data: Data, project_root: Path) -> Manifest:
+    """Those beside the table, under the name that the project's have, or else the project's."""
+    manifest = with_events(manifest, data, [*_roots(path, data, project_root), project_root])
+    if manifest.events and (beside := path.parent / manifest.events.name).exists():
+        return replace(manifest, events=beside)
+    if manifest.events and not is_within(manifest.events, path.parent):
+        log.info("No events lie beside %s. Using %s.", path, manifest.events)
+    return manifest
 
 
 def _roots(path: Path, data: Data, project_root: Path) -> list[Path]:

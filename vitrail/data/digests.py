@@ -32,13 +32,15 @@ def source_digest(file_digests: Iterable[str]) -> str:
     return sha256_json(digests) if more else first
 
 
-def digest_sources(root: Path, paths: Sequence[str], cache: Cache) -> list[str]:
+def digest_sources(
+    root: Path, paths: Sequence[str], cache: Cache, name: str = "digests"
+) -> list[str]:
     """Each file's or series folder's SHA-256, or "" where it cannot be read."""
 
     def digest(path: Path) -> str:
         return source_digest(map(sha256_file, source_files(path)))
 
-    return _remembered(root, paths, cache, "digests", digest)
+    return _remembered(root, paths, cache, name, digest)
 
 
 def read_headers(

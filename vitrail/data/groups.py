@@ -66,6 +66,10 @@ def holds_dates(column: str, known: pd.Series) -> bool:
     return bool(known.drop_duplicates()[:1000].str.contains(pattern, case=False).mean() > 0.3)
 
 
+def is_a_date(cell: str) -> bool:
+    return re.search(_DATE, cell, re.IGNORECASE) is not None
+
+
 def plan_bands(
     column: str, cells: pd.Series, missing: Sequence[str], most_codes: int
 ) -> list[float] | None:

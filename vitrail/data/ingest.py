@@ -29,6 +29,8 @@ from vitrail.imaging.image import UNDERSAMPLED, DecodeRecipe
 from vitrail.imaging.products import SYNTHESISED
 from vitrail.kinds.base import Kind
 from vitrail.problem.config import Data
+from vitrail.records.history import Records
+from vitrail.records.packing import unpack
 from vitrail.text import column_key, loose_id
 
 MAX_GROUPS = 100  # per attribute
@@ -105,6 +107,10 @@ def gather(
     known = known_cases(store) if kind.annotation else None
     labels = read_annotations(rows, root, readings.arrays, kind, data.target_rules, known)
     problems = _problems(arrays) if inventory.has_images else labels.problem
+    records = unpack(inventory.records) if inventory.records else None
+    if records and (data.events or data.inputs):  # the rest of the case is still there
+        problems = problems.mask(problems == NOT_FOUND, "")
+    problems = problems.mask(rows.untimely != "", rows.untimely)
     if fitted is None:
         _require_a_target(rows, labels)
         fitted = fit(labels.target[problems == ""])
@@ -126,6 +132,7 @@ def gather(
                 "namesakes", rows.patient.map({id_: loose_id(id_) for id_ in rows.patient.unique()})
             ),
             "synthesised": rows.synthesised.mask(marked, "yes"),
+            **rows[["record", "taken"]],
             **labels[["details", "named", "reference", "annotation"]],
         },
         dtype=str,
@@ -133,11 +140,22 @@ def gather(
     # That two images are both plain black says nothing about whose they are.
     alike = cases.pixels.where(arrays.contrast > 1e-6, cases.case)
     paired = pd.DataFrame({"first": alike, "second": twins.pixels})[twins.contrast > 1e-6]
-    links = pd.concat([readings.pairs, paired])
+    links = pd.concat([readings.pairs, paired, _same_histories(cases.assign(alike=alike), records)])
     cases["copies"] = linked(alike, links["first"], links["second"])
     # Ordered by content, so that neither the manifest's order nor the key affects a result.
     cases = cases.sort_values(list(cases.columns), ignore_index=True)
-    return Contents(cases, fitted, data.attributes, bands, readings, data_version(cases))
+    return Contents(cases, fitted, data.attributes, bands, readings, data_version(cases), records)
+
+
+def _same_histories(cases: pd.DataFrame, records: Records | None) -> pd.DataFrame:
+    """Links between cases that must be one person."""
+    repeated = cases[cases.record.duplicated(keep=False) & (cases.record != "")]
+    own = repeated.loc[
+        [bool(records and records.histories[k].is_personal) for k in repeated.record]
+    ]
+    return pd.DataFrame(
+        {"first": own.alike, "second": own.groupby("record").alike.transform("min")}
+    )
 
 
 def _require_a_target(rows: pd.DataFrame, labels: pd.DataFrame) -> None:
@@ -152,7 +170,9 @@ def _require_a_target(rows: pd.DataFrame, labels: pd.DataFrame) -> None:
 def _bag_names(rows: pd.DataFrame) -> pd.Series:
     """Named after their content, which identifies nobody and needs no key."""
     members: dict[str, list[str]] = {}
-    for bag, source in zip(rows.bag.tolist(), rows.source.tolist(), strict=True):
+    for bag, source in zip(
+        rows.bag.tolist(), rows.source.mask(rows.source == "", rows.record).tolist(), strict=True
+    ):
         members.setdefault(bag, []).append(source)
     return rows.bag.map(
         {bag: bag and sha256_json(sorted(own))[:32] for bag, own in members.items()}

@@ -1,7 +1,7 @@
 """The scan's result: each row of the export, with its roles and its file's digest."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -9,12 +9,16 @@ import pandas as pd
 from vitrail.data.consent import allowed, consent_rule
 from vitrail.data.digests import Cache, digest_sources
 from vitrail.data.groups import group_cells
-from vitrail.data.manifest import Manifest, is_header, label_paths, named_columns
+from vitrail.data.manifest import Manifest, is_from_events, is_header, label_paths, named_columns
+from vitrail.data.periods import sides_by_date
+from vitrail.data.recording import OWN_COLUMNS, record_rows
 from vitrail.data.tables import find_column
 from vitrail.errors import InputError
 from vitrail.files import Json, json_bytes, read_record
 from vitrail.kinds.base import Kind
+from vitrail.kinds.columns import as_one_cell
 from vitrail.problem.config import Data
+from vitrail.records.packing import RECORDS, pack, unpack
 from vitrail.text import NO, YES, fold, quoted, some
 
 FORMAT = 1
@@ -28,14 +32,16 @@ _SIDES |= dict.fromkeys(("validation", "valid", "val"), "validation")
 class Inventory:
     """Both tables hold patient data, and have the manifest's index."""
 
-    rows: (
-        pd.DataFrame
-    )  # case, patient, bag, label, target, image, source, annotation, synthesised, supplied_side
+    # case, patient, bag, label, target, image, source, annotation, synthesised, supplied_side,
+    # and of its history: record, taken, untimely
+    rows: pd.DataFrame
     cells: pd.DataFrame  # the manifest's own columns
     dropped: dict[str, Json]  # by reason: `rows`, `columns`, and `groups` with their counts
     unmatched: list[str]  # values in the config that no row has
     unlisted: list[str]  # images of a folder that data.image does not match
     consent: list[str]  # the columns that were heeded
+    events: Json  # counts
+    records: bytes  # the histories, packed; empty if a model would read none
 
     @property
     def has_images(self) -> bool:
@@ -50,18 +56,20 @@ class Inventory:
 
     def files(self) -> dict[str, bytes]:
         summary = {
-            name: getattr(self, name) for name in ("dropped", "unmatched", "unlisted", "consent")
+            name: getattr(self, name)
+            for name in ("dropped", "unmatched", "unlisted", "consent", "events")
         }
         return {
             "rows.parquet": self.rows.to_parquet(),
             "cells.parquet": self.cells.to_parquet(),
             "inventory.json": json_bytes({"format": FORMAT, **summary}),
-        }
+        } | ({RECORDS: self.records} if self.records else {})
 
     @classmethod
     def load(cls, folder: Path) -> "Inventory":
         rows, cells = (pd.read_parquet(folder / f"{name}.parquet") for name in ("rows", "cells"))
-        return cls(rows, cells, **cls.summary(folder))
+        records = (folder / RECORDS).read_bytes() if (folder / RECORDS).exists() else b""
+        return cls(rows, cells, **cls.summary(folder), records=records)
 
     @staticmethod
     def summary(folder: Path) -> Json:
@@ -82,7 +90,8 @@ def take_inventory(
     # Consent comes first, so that no file is opened without it.
     whole = whole.with_headers(data.consent or {}, cache)
     from_headers = set(filter(is_header, named)) if any(whole.images) else set()
-    whole.require({name: key for name, key in named.items() if name not in from_headers})
+    later = from_headers | set(filter(is_from_events, data.group_columns if data.events else []))
+    whole.require({name: key for name, key in named.items() if name not in later})
     offered = len(whole.table)
     if (ids := whole.column(data.patient_column)) is not None:
         whole = whole.select(~kept_out("patient", ids))
@@ -106,6 +115,9 @@ def take_inventory(
         if len(after.table) < len(before.table)
     }
 
+    recorded = record_rows(manifest, data, kind, cache)
+    found = recorded.rows.drop(columns=OWN_COLUMNS)
+    manifest = replace(manifest, table=manifest.table.assign(**found))
     case, patient = manifest.column(data.case), manifest.column(data.patient_column)
     if (patient is None or patient.is_unique) and not manifest.images.str.contains(
         _NO_HEADER
@@ -113,10 +125,11 @@ def take_inventory(
         manifest = manifest.with_headers(["dicom:PatientID"], cache)  # for the audit to check that
     names = _numbered(manifest.table.columns.to_series(index=range(manifest.table.shape[1])), " #")
     cells = manifest.table.set_axis(names.tolist(), axis=1)
-    case = _own_ids(manifest.images, cells) if case is None else case
-    label, bag = manifest.column(data.label), manifest.column(data.bag)
+    if case is None:
+        case = _own_ids(manifest.images, cells)
+    truth, bag = list(map(manifest.column, data.truth.values())), manifest.column(data.bag)
     files = label_paths(manifest, data.annotation)
-    label = files if label is None else label
+    label = as_one_cell(truth) if truth else recorded.rows.label if kind.foresees else files
     digests = digest_sources(manifest.root, [*manifest.images, *files], cache)
     if patient is None:
         patient = case if bag is None else bag.mask(bag == "", case)
@@ -131,7 +144,10 @@ def take_inventory(
             "source": digests[: len(files)],
             "annotation": digests[len(files) :],
             "synthesised": _synthesised(source, manifest.column(data.synthesised)),
-            "supplied_side": _supplied_sides(source, manifest.column(data.split)),
+            "supplied_side": sides_by_date(manifest, patient, data)
+            if data.periods
+            else _supplied_sides(source, manifest.column(data.split)),
+            **recorded.rows[["record", "taken", "untimely"]],
         },
         dtype=str,
     )
@@ -147,7 +163,14 @@ def take_inventory(
         if whole.unlisted
         else []
     )
-    return Inventory(rows, cells, dropped, unmatched, unlisted, list(rule))
+    records = (
+        pack(unpack(recorded.packed).only(rows.record))
+        if recorded.packed and gone.any()
+        else recorded.packed
+    )
+    return Inventory(
+        rows, cells, dropped, unmatched, unlisted, list(rule), recorded.counts, records
+    )
 
 
 def _numbered(ids: pd.Series, mark: str = "\n") -> pd.Series:

@@ -29,6 +29,10 @@ class Manifest:
     images: pd.Series  # each row's path from `root`; all blank if there are no images
     root: Path
     unlisted: Sequence[str] = ()  # images of a folder that data.image does not match
+    events: Path | None = None
+    hierarchy: Path | None = None
+    # For prediction, by row: its `history`, when its image was `taken`, `untimely` and a `name`.
+    records: pd.DataFrame | None = None
 
     def column(self, name: str | None) -> pd.Series | None:
         found = find_column(self.table, name) if name else None
@@ -75,11 +79,19 @@ def is_header(column: str) -> bool:
     return fold(column).startswith(DICOM)
 
 
+def is_from_events(column: str) -> bool:
+    return fold(column).startswith("events:")
+
+
 def named_columns(data: Data) -> dict[str, str]:
     """Each column that the config names, with its key."""
     roles: dict[str, Sequence[str | None]] = {
         "patient": [data.patient_column],
-        "label": [data.label],
+        **{role: [column] for role, column in data.truth.items() if column not in data.visits},
+        "visits": data.visits,
+        "until": [data.until if isinstance(data.until, str) else None],
+        "start": [data.start],
+        "taken": [data.taken],
         "case": [data.case],
         "bag": [data.bag],
         "split": [data.split],
@@ -107,7 +119,17 @@ def own_manifest(data: Data, project_root: Path) -> Manifest:
     manifest = locate_images(read_rows(source, data), data.image, root)
     if data.image and not any(present(manifest)):
         raise no_images(manifest, data, [root])
-    return manifest
+    return with_events(manifest, data, [root, project_root])
+
+
+def with_events(manifest: Manifest, data: Data, roots: Sequence[Path]) -> Manifest:
+    """Each file is taken from the first of `roots` that has it."""
+
+    def found(name: str | None) -> Path | None:
+        paths = [located(name, root) for root in roots] if name else []
+        return next((own for own in paths if own.exists()), paths[0] if paths else None)
+
+    return replace(manifest, events=found(data.events), hierarchy=found(data.hierarchy))
 
 
 def read_rows(path: Path, data: Data) -> pd.DataFrame:

@@ -59,3 +59,15 @@ def is_attribute(column: str) -> bool:
 
 def is_acquisition(column: str) -> bool:
     return bool(words(column) & _ACQUISITION)
+
+
+def meaning_of(column: str) -> str:
+    """Equal for `Sex` and `gender`, and for `age` and `anchor_age`."""
+    if is_age(column):
+        return "age"
+    return "sex" if words(column) & {"sex", "gender"} else " ".join(sorted(words(column))) or column
+
+
+def is_protected(column: str) -> bool:
+    social = {"insurance", "marital", "language", "religion"}
+    return is_attribute(column) or bool(words(column) & social)

@@ -74,7 +74,9 @@ def split_cases(cases: pd.DataFrame, kind: Kind, config: Split, recorded: Record
 def require_every_side(table: pd.DataFrame) -> None:
     units = table.unit[table.side != ""].nunique()
     if not units:
-        raise InputError("No case has an image, a label and a patient. Run `vitrail validate`.")
+        raise InputError(
+            "No case has an image or a record, a label and a patient. Run `vitrail validate`."
+        )
     if empty := [side for side in SIDES if not (table.side == side).any()]:
         raise InputError(
             f"Expected patients on every side of the split, found none for {' or '.join(empty)} "
@@ -135,7 +137,8 @@ def _deal(
     rarest = np.where(has, totals, np.inf).argmin(axis=1)
     sides = np.array(known.groupby(cases.unit).min())
     # Drawn from pixels, not ids: every copy of a data set gets the same split for the same seed.
-    drawn_from = cases.pixels.mask(cases.pixels == "", cases.patient)
+    drawn_from = cases.pixels.mask(cases.pixels == "", cases.get("record", ""))
+    drawn_from = drawn_from.mask(drawn_from == "", cases.patient)
     first_images = drawn_from.groupby(cases.unit).first().tolist()
     lots = [hashlib.sha256(f"{seed}:{digest}".encode()).hexdigest() for digest in first_images]
     dealt = np.array([has[sides == side].sum(axis=0) for side in range(len(SIDES))])
@@ -168,7 +171,9 @@ def sides_in_use(cases: pd.DataFrame) -> dict[str, str]:
     found: dict[str, str] = {}
     for side in reversed(SIDES):
         own = cases[cases.side == side]
-        images = own.pixels[own.copies != own.case]  # a blank one is nobody's
+        images = own.pixels[
+            (own.copies != own.case) & (own.pixels != "")
+        ]  # a blank one is nobody's
         found |= dict.fromkeys(pd.concat([own.patient, own.namesakes, images]).tolist(), side)
     return found
 

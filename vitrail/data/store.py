@@ -1,8 +1,8 @@
 """The decode-once store: immutable content-named shards, and Parquet indexes.
 
 `arrays.parquet` has one row per source, `pairs.parquet` one per pair of near-duplicates, and
-`cases.parquet` one per row of the manifest. The store holds no id, path or exact age, and does not
-depend on any model.
+`cases.parquet` one per row of the manifest. `records.parquet` has the histories,
+if a model reads any. The store holds no id, path or date, and does not depend on any model.
 """
 
 import hashlib
@@ -10,7 +10,7 @@ import json
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -25,6 +25,8 @@ from vitrail.imaging.grid import Grid
 from vitrail.imaging.image import DecodeRecipe, Image
 from vitrail.kinds import restore_kind
 from vitrail.kinds.base import Kind
+from vitrail.records.history import History, Records
+from vitrail.records.packing import RECORDS, pack, unpack
 
 FORMAT = 1
 SHARD_BYTES = 128 << 20
@@ -83,13 +85,14 @@ class Contents:
     """A data set as the checks see it. It may be a store's, or a delivery's in memory."""
 
     # case, patient, namesakes, target, source, pixels, copies, problem, supplied_side, bag,
-    # synthesised, groups, and the columns of `annotations`
+    # synthesised, record, taken, groups, and the columns of `annotations`
     cases: pd.DataFrame
     kind: Kind
     attributes: list[str]
     bands: dict[str, list[float] | None]  # for every group column
     readings: Readings
     data_version: str
+    records: Records | None
 
     @property
     def synthetic(self) -> bool:
@@ -128,15 +131,29 @@ class Store:
 
     def contents(self) -> Contents:
         readings, version = _readings(self.folder, self.arrays), self.data_version
-        return Contents(self.cases, self.kind, self.attributes, self.bands, readings, version)
+        return Contents(
+            self.cases, self.kind, self.attributes, self.bands, readings, version, self.records
+        )
+
+    @cached_property
+    def records(self) -> Records | None:
+        return unpack((self.folder / RECORDS).read_bytes()) if self.has_records else None
+
+    @property
+    def has_records(self) -> bool:
+        return (self.folder / RECORDS).exists()
+
+    def histories_of(self, cases: pd.DataFrame) -> list[History]:
+        return histories_of(self.records, cases)
 
     def thumbnails(self, sources: Iterable[str]) -> NDArray[Any]:
         return _thumbnails(self.folder, self.arrays.loc[list(sources)])
 
-    def images_of(self, cases: pd.DataFrame) -> list[list[Image]]:
-        """Those of each case's `sources`."""
-        mapped = self.images(cases.sources.explode())
-        return [list(islice(mapped, len(sources))) for sources in cases.sources]
+    def inputs_of(self, cases: pd.DataFrame) -> list[list[Any]]:
+        """For each case: its history, if there are any, and then the images of its `sources`."""
+        mapped = self.images(cases.sources.explode().dropna())
+        images = (islice(mapped, len(sources)) for sources in cases.sources)
+        return list(with_histories(self.records, cases, images))
 
     def images(self, sources: Iterable[str]) -> Iterator[Image]:
         for row in self.arrays.loc[list(sources)].to_dict("records"):
@@ -151,6 +168,19 @@ class Store:
                     (slices, int(row["coils"]), *plane), np.complex64, *place
                 )
             yield Image(pixels, **details | {"header": json.loads(row["header"])})
+
+
+def histories_of(records: Records | None, cases: pd.DataFrame) -> list[History]:
+    assert records
+    pairs = zip(cases.record.tolist(), cases.times.tolist(), strict=True)
+    return [replace(records.histories[name], taken=times) for name, times in pairs]
+
+
+def with_histories(
+    records: Records | None, cases: pd.DataFrame, images: Iterable[Iterable[Image]]
+) -> Iterator[list[Any]]:
+    histories = iter(histories_of(records, cases) if records else [])
+    return ([*islice(histories, 1), *own] for own in images)
 
 
 def _plain(value: Any) -> Any:
@@ -247,6 +277,9 @@ class StoreWriter:
         tables = {"pairs": contents.readings.pairs, "arrays": arrays, "cases": contents.cases}
         for name, table in tables.items():
             write_bytes(self.folder / f"{name}.parquet", table.to_parquet())
+        (self.folder / RECORDS).unlink(missing_ok=True)
+        if contents.records:
+            write_bytes(self.folder / RECORDS, pack(contents.records.only(contents.cases.record)))
         write_record(self.folder / "store.json", FORMAT, record)
         live = {_shard_path(self.folder, name) for name in arrays.shard.unique()}
         for path in set((self.folder / "shards").glob("*")) - live:

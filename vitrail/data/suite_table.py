@@ -77,12 +77,20 @@ def suite_table(inventory: Inventory, arrays: pd.DataFrame, data: Data) -> pd.Da
     table |= {role: rows[role].mask(rows[role] == "") for role in ("case", "patient")}
     if data.label:
         table["label"] = table[suite_name(str(find_column(cells, data.label)), cells, data)]
+    elif data.truth:
+        table["label"] = rows.target.mask(rows.target == "")
     elif data.annotation and inventory.has_images:
         table["label"] = rows.label.where(rows.label != "")
     if inventory.has_images:
         table |= _measured(arrays, data.tiles is not None)
+        if data.events or data.inputs:  # a case may do without an image
+            table["image_readable"] = (
+                table["image_readable"].astype("boolean").mask(rows.source == "")
+            )
         if is_header(data.patient):  # a damaged file is counted as that, and not twice
-            table["patient"] = table["patient"].fillna(rows.case[~table["image_readable"]])
+            table["patient"] = table["patient"].fillna(
+                rows.case[~table["image_readable"].fillna(False)]
+            )
     return pd.DataFrame(table)
 
 

@@ -5,9 +5,10 @@ import gzip
 import io
 import re
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PurePath
 from statistics import mode
 
 import pandas as pd
@@ -22,6 +23,7 @@ MAX_ROWS = 5_000_000
 MAX_CELLS = 100_000_000
 HEADER_WITHIN_ROWS = 50
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".parquet", *_WORKBOOKS)
 
 
@@ -59,18 +61,33 @@ def read_table(path: Path, wanted: Sequence[str]) -> pd.DataFrame:
     """The table under the header that has most of `wanted`, indexed by spreadsheet row number."""
     if not path.is_file():
         raise InputError(f"{path}: expected a manifest, found no such file. Check the path.")
+    suffix = path.suffix.lower()
+    with _reading(path), path.open("rb") as file:
+        content = (gzip.GzipFile(fileobj=file) if suffix == ".gz" else file).read(MAX_BYTES + 1)
+    return parse_table(path, content, wanted)
+
+
+def parse_table(name: object, content: bytes, wanted: Sequence[str]) -> pd.DataFrame:
+    """As `read_table`, of a file's content. Its `attrs` have the `source` and any `delimiter`."""
+    keys = set(map(column_key, wanted))
+    with _reading(name):
+        rows, delimiter = _read_rows(name, content, keys)
+    table = _under_header(name, rows, keys)
+    table.attrs |= {"source": str(name), "delimiter": delimiter}
+    return table
+
+
+@contextmanager
+def _reading(name: object) -> Iterator[None]:
     try:
-        rows = _read_rows(path, {column_key(name) for name in wanted})
+        yield
     except VitrailError:
         raise
     except Exception as error:  # each format's library has errors of its own
         raise InputError(
-            f"{path}: expected a CSV, TSV, Excel or Parquet table, but reading it failed "
+            f"{name}: expected a CSV, TSV, Excel or Parquet table, but reading it failed "
             f"({error}). Export it again."
         ) from error
-    table = _under_header(path, rows, {column_key(name) for name in wanted})
-    table.attrs["source"] = str(path)
-    return table
 
 
 def _hits(row: Iterable[str], wanted: set[str]) -> int:
@@ -82,25 +99,23 @@ def _best_hits(rows: Iterable[Sequence[str]], wanted: set[str]) -> tuple[int, in
     return max(((_hits(row, wanted), len(row)) for row in top), default=(0, 0))
 
 
-def _read_rows(path: Path, wanted: set[str]) -> list[list[str]]:
-    suffix = path.suffix.lower()
-    with path.open("rb") as file:
-        content = (gzip.GzipFile(fileobj=file) if suffix == ".gz" else file).read(MAX_BYTES + 1)
+def _read_rows(path: object, content: bytes, wanted: set[str]) -> tuple[list[list[str]], str]:
+    suffix = PurePath(str(path)).suffix.lower()
     _check_size(path, size=len(content))
-    if suffix == ".parquet":
+    if suffix == ".parquet" or content.startswith(b"PAR1"):
         about = pyarrow.parquet.read_metadata(io.BytesIO(content))
         size = sum(about.row_group(n).total_byte_size for n in range(about.num_row_groups))
         _check_size(path, size, about.num_rows, about.num_rows * about.num_columns)
         table = pd.read_parquet(io.BytesIO(content), dtype_backend="numpy_nullable")
         table = table.reset_index(drop=table.index.names == [None])
-        return [list(map(str, table.columns)), *_as_text(table)]
-    if suffix in _WORKBOOKS:
+        return [list(map(str, table.columns)), *_as_text(table)], ""
+    if suffix in _WORKBOOKS or content.startswith(_WORKBOOK_SIGNATURES):
         if zipfile.is_zipfile(packed := io.BytesIO(content)):
             _check_size(path, sum(part.file_size for part in zipfile.ZipFile(packed).infolist()))
         sheets = pd.read_excel(
             io.BytesIO(content), None, header=None, dtype=object, na_filter=False, engine="calamine"
         )
-        return _choose_sheet(path, {name: _as_text(s) for name, s in sheets.items()}, wanted)
+        return _choose_sheet(path, {name: _as_text(s) for name, s in sheets.items()}, wanted), ""
     lines, cells = (max(map(content.count, marks)) for marks in (b"\n\r", b",;\t|"))
     _check_size(path, rows=lines - 1, cells=cells)
     decoded = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
@@ -109,7 +124,7 @@ def _read_rows(path: Path, wanted: set[str]) -> list[list[str]]:
     return _parse_delimited(path, str(decoded), wanted)
 
 
-def _check_size(path: Path, size: int = 0, rows: int = 0, cells: int = 0) -> None:
+def _check_size(path: object, size: int = 0, rows: int = 0, cells: int = 0) -> None:
     limits = {"bytes": (size, MAX_BYTES), "rows": (rows, MAX_ROWS), "cells": (cells, MAX_CELLS)}
     for unit, (found, limit) in limits.items():
         if found > limit:
@@ -129,7 +144,7 @@ def _as_text(table: pd.DataFrame) -> list[list[str]]:
 
 
 def _choose_sheet(
-    path: Path, sheets: dict[str, list[list[str]]], wanted: set[str]
+    path: object, sheets: dict[str, list[list[str]]], wanted: set[str]
 ) -> list[list[str]]:
     hits = {name: _best_hits(rows, wanted)[0] for name, rows in sheets.items()}
     best = [name for name in sheets if hits[name] == max(hits.values())]
@@ -141,7 +156,7 @@ def _choose_sheet(
     return sheets[best[0]]
 
 
-def _parse_delimited(path: Path, text: str, wanted: set[str]) -> list[list[str]]:
+def _parse_delimited(path: object, text: str, wanted: set[str]) -> tuple[list[list[str]], str]:
     def parse(source: str, delimiter: str, strict: bool) -> Iterable[list[str]]:
         stream = io.StringIO(source, newline="")
         return csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=strict)
@@ -157,10 +172,10 @@ def _parse_delimited(path: Path, text: str, wanted: set[str]) -> list[list[str]]
             f"{path}: row {len(rows) + 1}: expected each quote to be closed at the end of its "
             f"cell ({error}). Mend the quotes in that row."
         ) from None
-    return rows
+    return rows, delimiter
 
 
-def _under_header(path: Path, rows: list[list[str]], wanted: set[str]) -> pd.DataFrame:
+def _under_header(path: object, rows: list[list[str]], wanted: set[str]) -> pd.DataFrame:
     def filled(row: list[str]) -> int:
         return sum(bool(cell.strip()) for cell in row)
 
@@ -190,6 +205,6 @@ def _under_header(path: Path, rows: list[list[str]], wanted: set[str]) -> pd.Dat
         if any(cells) and cells != header:  # joined exports repeat the header
             body[number] = tuple(cells + [""] * len(header))[: len(header)]
     if not body:
-        raise Incomplete({None: f"{path}: expected a header and a row per image, found no rows."})
+        raise Incomplete({None: f"{path}: expected a header and a row per case, found no rows."})
     table = pd.DataFrame(list(body.values()), index=list(body), columns=header, dtype=str)
     return table.loc[:, table.columns != ""]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from vitrail.project.key import Key
+from vitrail.records.packing import RECORDS
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Traces:
     keyed_sources: set[str] = field(default_factory=set)  # as the ledger has them
     sources: set[str] = field(default_factory=set)
     pixels: set[str] = field(default_factory=set)
+    records: set[str] = field(default_factory=set)  # another patient may have an equal one
     cases: set[str] = field(default_factory=set)  # in another version, one may be someone else's
     sides: set[str] = field(default_factory=set)  # the keys under which their side is recorded
     data_versions: set[str] = field(default_factory=set)
@@ -62,6 +64,7 @@ class Traces:
         self.sources |= {*own.source, *own.reference} - {""}
         self.keyed_sources |= {self.key.pseudonym("source", source) for source in self.sources}
         self.pixels |= set(own.pixels)
+        self.records |= set(own.record) - {""}
         self.cases |= set(own.case)
         self.sides |= {*own.pixels, *own.namesakes[own.patient == self.patient]}
         self.data_versions |= {json.loads(store)["data_version"]} if store else set()
@@ -88,16 +91,20 @@ class Traces:
                 if self.rows(
                     rows.assign(patient=self.key.pseudonyms("patient", rows.patient))
                 ).any():
-                    found |= {name, "cells.parquet", "inventory.json"}
+                    found |= {name, "cells.parquet", "inventory.json", RECORDS}
             elif file in ("cases.parquet", "arrays.parquet", "features.parquet", "results.parquet"):
                 if (own := self.rows(table := output.table(name))).any():
                     shards = table.shard[own] if file == "arrays.parquet" else []
                     found |= {name, *(f"{folder}{slash}shards/{shard}.bin" for shard in shards)}
+                    found.add(f"{folder}{slash}{RECORDS}")
             elif name in ("split.parquet", "pairs.parquet"):  # of a step, which can make it again
                 marks = output.table(name).filter(["case", "first", "second"])
                 found |= {name} if marks.isin(self.cases | self.pixels).any(axis=None) else set()
             elif file in ("result.json", "pictures.json"):
                 content = output.read(output.files[name])
-                if any(mark.encode() in content for mark in self.data_versions | self.sources):
+                if any(
+                    mark.encode() in content
+                    for mark in self.data_versions | self.sources | self.records
+                ):
                     found |= {name, "report.html", "quarantine.csv"}
         return found & set(output.files)

@@ -29,7 +29,7 @@ def uses_of(places: Places, traces: Traces) -> Json:
             )
             rows = [
                 {
-                    "source": row.source,
+                    "source": row.source or row.record,
                     "label": kind.in_words(row.target),
                     "side": row.side,
                     "left_out": row.excluded,

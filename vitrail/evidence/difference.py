@@ -31,7 +31,13 @@ def compare_cases(
     A case is the same if it has the same patient and file, or else the same name, or the same file.
     """
     pairs = []
-    for key in (["patient", "source", "case"], ["patient", "source"], ["case"], ["source"]):
+    for key in (
+        ["patient", "source", "case"],
+        ["patient", "source"],
+        ["case"],
+        ["source"],
+        ["record", "patient"],
+    ):
         old, new = (
             own[own[key[-1]] != ""].drop_duplicates(key)[key].reset_index()
             for own in (before, after)
@@ -41,7 +47,7 @@ def compare_cases(
         before, after = before.drop(found.index_x), after.drop(found.index_y)
     old, new = (pd.concat(side) for side in zip(*pairs, strict=True))
     groups = [name for name in old.columns.intersection(new.columns) if name.startswith("group:")]
-    names = {"source": "image", "patient": "patient", "target": "label"}
+    names = {"source": "image", "patient": "patient", "target": "label", "record": "record"}
     names |= {name: name.removeprefix("group:") for name in groups}
 
     def differs(name: str) -> pd.Series:

@@ -32,7 +32,7 @@ def settings_of(config: Config) -> Json:
     data, train = settings["data"], settings["train"]
     for block, key in ((data, "manifest"), (data, "root"), (train, "weights"), (train, "torchrun")):
         block[key] = block[key] and f"digest {sha256_json(block[key])[:12]}"
-    for key in ("image", "annotation"):
+    for key in ("image", "annotation", "events", "hierarchy"):
         if data[key] and Path(data[key]).is_absolute():
             data[key] = f"digest {sha256_json(data[key])[:12]}"
     data["exclude"] = {
@@ -54,8 +54,8 @@ def data_of(project: Project, store: Store, cases: pd.DataFrame) -> Json:
     return {
         "version": store.data_version,
         "sources": {
-            "files": used.source.nunique(),
-            "digest": sha256_json(sorted(set(used.source))),
+            "files": len(set(used.source) - {""}),
+            "digest": sha256_json(sorted({*used.source, *used.record} - {""})),
         },
         "rows": rows,
         "left_out": left_out | cases.excluded[cases.side == ""].value_counts().to_dict(),

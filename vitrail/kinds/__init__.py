@@ -6,16 +6,20 @@ from vitrail.kinds.base import Kind
 from vitrail.kinds.classification import Classification
 from vitrail.kinds.detection import Detection
 from vitrail.kinds.multilabel import Multilabel
+from vitrail.kinds.prognosis import FORMS, Prognosis
 from vitrail.kinds.reconstruction import Reconstruction
+from vitrail.kinds.records import Forecast, NextCodes, Outcome
 from vitrail.kinds.registration import Registration
 from vitrail.kinds.segmentation import Segmentation
 
-_ALL = (Classification, Multilabel, Segmentation, Detection, Registration, Reconstruction)
-KINDS: dict[str, type[Kind]] = {kind.name: kind for kind in _ALL}
+_IMAGES = (Classification, Multilabel, Segmentation, Detection, Registration, Reconstruction)
+KINDS: dict[str, type[Kind]] = {kind.name: kind for kind in (*_IMAGES, Outcome, Prognosis)}
+_OTHER_FORMS: tuple[type[Kind], ...] = (NextCodes, Forecast, *FORMS)
+_FORMS = {(own.name, own.form): own for own in (*KINDS.values(), *_OTHER_FORMS)}
 
 
 def restore_kind(record: Json) -> Kind:
     """The inverse of `Kind.record`."""
-    if record["name"] not in KINDS:
+    if (kind := _FORMS.get((record["name"], record["form"]))) is None:
         raise InputError(f"This vitrail has no problem kind `{record['name']}`. Upgrade vitrail.")
-    return KINDS[record["name"]](**record["state"])
+    return kind(**record["state"])

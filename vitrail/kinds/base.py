@@ -1,7 +1,7 @@
 """What a problem kind must say. Everything else is written once, against this."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -11,7 +11,14 @@ import pandas as pd
 from vitrail.errors import InputError
 from vitrail.files import Json
 from vitrail.imaging.grid import Grid
+from vitrail.records.history import History
 from vitrail.stats.scored import Codes, Scored
+
+HISTORY_KEYS = ("events", "until", "start", "taken", "hierarchy", "ignore", "options")
+RECORD_KEYS = (
+    *HISTORY_KEYS,
+    *("time", "event", "follow_up", "horizon", "visits", "next_codes", "forecast"),
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,10 @@ class TargetRules:
     separator: str | None = None
     tolerance: float | None = None
     measurement: Json | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)  # by role, those with the truth
+    horizons: Sequence[float] = ()
+    follow_up: float | None = None  # where it is the same for everyone
+    codes: Sequence[str] = ()  # of the events to foresee
 
 
 @dataclass(frozen=True)
@@ -56,7 +67,9 @@ class Kind(ABC):
     """
 
     name: ClassVar[str]
-    # How its models are built: `pooled` with one vector for a case, or `dense` with whole maps.
+    form: ClassVar[str] = ""  # where a name stands for several, each with its own sort of truth
+    # How its models are built: `pooled` with one vector for a case, `dense` with whole maps, or
+    # `fused` from a record and any images.
     design: ClassVar[str]
     default_model: ClassVar[str]
     baselines: ClassVar[tuple[str, ...]]  # the models that `compare` sets beside it
@@ -68,6 +81,10 @@ class Kind(ABC):
     foretold: ClassVar[tuple[str, ...]] = ()  # metrics that `expected_variance` knows
     no_label: ClassVar[str] = ""  # the target of a case with no finding, if there can be one
     unused_keys: ClassVar[tuple[str, ...]] = ()  # of params.yaml, which would have no effect
+    own_keys: ClassVar[tuple[str, ...]] = ()  # those of `RECORD_KEYS` that it takes
+    rebalanced: ClassVar[bool] = True  # rare strata may be drawn more often in training
+    foresees: ClassVar[bool] = False  # the truth is in the events after the prediction time
+    undecided: ClassVar[bool] = False  # `fit` picks a form, which has only some of the metrics
     # What data.label names: a column, or else a file of this sort.
     annotation: ClassVar[Literal["", "mask", "boxes", "image"]] = ""
     needs_label: ClassVar[bool] = True
@@ -76,12 +93,22 @@ class Kind(ABC):
     watches_pixels: ClassVar[bool] = True  # callers send images like those in the store
 
     def record(self) -> Json:
-        return {"name": self.name, "state": asdict(self)}
+        return {"name": self.name, "form": self.form, "state": asdict(self)}
 
     @property
     def headline(self) -> str:
         """The metric that models are chosen on. Higher is better."""
         return self.metrics[0]
+
+    @classmethod
+    def for_data(cls, keys: Collection[str]) -> "type[Kind]":
+        """The form that these keys of `data` ask for."""
+        return cls
+
+    @classmethod
+    def model_for(cls, stated: str, images: bool) -> str:
+        """What train.model stands for, on data with or without images."""
+        return stated or cls.default_model
 
     @classmethod
     def pretrained_part(cls, model: str, volumes: bool) -> str | None:
@@ -97,6 +124,11 @@ class Kind(ABC):
     def read_targets(cls, cells: pd.Series, rules: TargetRules) -> pd.Series:
         """Turn the manifest's label cells into targets. They stay blank if files have the truth."""
         return pd.Series("", cells.index, str)
+
+    @classmethod
+    def cells_from(cls, later: Iterable[History], rules: TargetRules) -> list[str]:
+        """If it `foresees`: label cells, from what follows each case's prediction time."""
+        raise NotImplementedError
 
     @classmethod
     def target_of(cls, annotation: Any, rules: TargetRules) -> str:
@@ -171,6 +203,10 @@ class Kind(ABC):
     def read_later_targets(self, cells: pd.Series, rules: TargetRules) -> pd.Series:
         """As `read_targets`, with NaN for a target that this model could never give."""
         return cells
+
+    def truth_columns(self, stated: Sequence[str]) -> Sequence[str]:
+        """Those that a table of later labels has, given the manifest's."""
+        return stated
 
     def grid_of(self, result: Json) -> Grid:
         """That a label file must have, to be set against a logged result."""

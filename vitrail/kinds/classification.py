@@ -66,6 +66,14 @@ class Classification(LabelKind):
 
         return cross_entropy(outputs, encoded, reduction="none")
 
+    def loss_with_unlabelled(self, outputs: Tensor, encoded: Tensor, labelled: float) -> Tensor:
+        """The likelihood of Elkan and Noto (2008)."""
+        if self.positive is None or labelled == 1:
+            return self.loss(outputs, encoded)
+        place = list(self.classes).index(self.positive)
+        marked, truth = labelled * outputs.softmax(dim=1)[:, place], encoded[:, place]
+        return -truth * marked.clamp(min=1e-12).log() - (1 - truth) * (-marked).log1p()
+
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.softmax(dim=1)
 

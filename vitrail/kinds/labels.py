@@ -28,7 +28,7 @@ from vitrail.stats.scored import Codes, Flags, Floats
 from vitrail.text import BLANKS, did_you_mean, fold, some, usual_spellings
 
 if TYPE_CHECKING:
-    from torch import Tensor, nn
+    from torch import Tensor
 
 log = logging.getLogger(__name__)
 
@@ -124,19 +124,15 @@ class LabelKind(PooledKind):
     def encode(self, targets: pd.Series) -> NDArray[Any]:
         return np.array(self.strata(targets), dtype=np.float32)
 
-    def build_head(self, width: int) -> nn.Module:
-        from torch import nn
-
-        return nn.Linear(width, len(self.classes))
+    def output_count(self) -> int:
+        return len(self.classes)
 
     def initialise(self, head: Any, targets: pd.Series, weights: NDArray[Any]) -> Self:
         has = self.strata(targets).to_numpy()
         drawn, real = (
             self.base_logits((w @ has + 0.5) / (w.sum() + 1)) for w in (weights, np.ones(len(has)))
         )
-        # Starting at the base rates keeps the first gradients from wrecking pretrained features.
-        head.weight.data.zero_()
-        head.bias.data.copy_(head.bias.data.new_tensor(drawn))
+        self.start_at(head, drawn)
         return replace(self, pivots=drawn.tolist(), offsets=real.tolist())
 
     def baseline(self, like: Tensor) -> Tensor:

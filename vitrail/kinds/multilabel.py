@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Multilabel(LabelKind):
     name = "multilabel"
-    unused_keys = ("positive", "measurement", "tolerance")
+    unused_keys: ClassVar[tuple[str, ...]] = ("positive", "measurement", "tolerance")
     no_label = "[]"
 
     ceilings: Sequence[float] = ()  # up to its ceiling, a finding may be absent

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import pandas as pd
 from numpy.typing import NDArray
 
-from vitrail.kinds.base import Kind
+from vitrail.kinds.base import HISTORY_KEYS, Kind
+from vitrail.records.design import MODELS
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -23,14 +25,33 @@ class PooledKind(Kind):
     default_model = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
     studies = ("starts", "methods", "groups", "models")
     baselines = ("resnet18.a1_in1k",)
+    own_keys: ClassVar[tuple[str, ...]] = HISTORY_KEYS
+    linear_name: ClassVar[str] = "logistic regression"
+    # Its encoded targets are probabilities of classes, so they can be distilled.
+    softens: ClassVar[bool] = True
+
+    @classmethod
+    def pretrained_part(cls, model: str, volumes: bool) -> str | None:
+        return None if model in MODELS else model
 
     @abstractmethod
     def encode(self, targets: pd.Series) -> NDArray[Any]:
         """The targets as `loss` takes them."""
 
     @abstractmethod
+    def output_count(self) -> int: ...
+
     def build_head(self, width: int) -> nn.Module:
         """The layers from an encoder's features to the outputs."""
+        from torch import nn
+
+        return nn.Linear(width, self.output_count())
+
+    @staticmethod
+    def start_at(head: Any, outputs: NDArray[Any]) -> None:
+        """Starting at the base rates keeps early gradients from wrecking pretrained features."""
+        head.weight.data.zero_()
+        head.bias.data.copy_(head.bias.data.new_tensor(outputs))
 
     @abstractmethod
     def initialise(self, head: nn.Module, targets: pd.Series, weights: NDArray[Any]) -> Self:
@@ -39,17 +60,30 @@ class PooledKind(Kind):
         The kind that comes back gives results as if all had been drawn equally.
         """
 
-    @abstractmethod
     def baseline(self, like: Tensor) -> Tensor:
         """The outputs that the head starts with. They differ a little between folds."""
+        return like.new_tensor(0)
 
     @abstractmethod
     def loss(self, outputs: Tensor, encoded: Tensor) -> Tensor:
         """One for each case."""
 
-    @abstractmethod
+    def loss_with_unlabelled(self, outputs: Tensor, encoded: Tensor, labelled: float) -> Tensor:
+        """Where only the share `labelled` of those with the outcome are marked as such."""
+        return self.loss(outputs, encoded)
+
+    def whole_loss(self, targets: pd.Series) -> Callable[[Tensor], Tensor]:
+        """A function of the outputs for all of these at once."""
+        encoded = self.encode(targets)
+        return lambda outputs: self.loss(outputs, outputs.new_tensor(encoded)).mean()
+
+    def curvature(self, outputs: Tensor, encoded: Tensor) -> Tensor:
+        """The loss's second derivative in each output."""
+        return (chances := self.probabilities(outputs)) * (1 - chances)
+
     def probabilities(self, logits: Tensor) -> Tensor:
-        """What the outputs expect the encoded target to be."""
+        """If it `softens`: what the outputs expect the encoded target to be."""
+        raise NotImplementedError
 
     @abstractmethod
     def calibrate(self, outputs: Tensor, targets: pd.Series, balanced: bool) -> Self:

@@ -1,7 +1,7 @@
 """Scores and decisions about labels, paired with the truth."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,12 +19,18 @@ class ScoredLabels:
     scores: Floats
     metrics: tuple[str, ...]
     exclusive: bool = False  # the classes partition the cases: balanced accuracy is mean recall
+    known: Flags | None = None  # where there is a truth, if not everywhere
+    partitions: int = 1  # of the cases, which the classes make in turn
 
     @property
     def summed(self) -> dict[str, float]:
         """Probability that one class has too much, another lacks. A mean would dilute that."""
-        several = self.exclusive and len(self.classes) > 2
-        return {"brier": 1, "calibration_error": 0.5} if several else {}
+        several = self.exclusive and len(self.classes) > 2 * self.partitions
+        return (
+            {"brier": 1 / self.partitions, "calibration_error": 0.5 / self.partitions}
+            if several
+            else {}
+        )
 
     @property
     def _only_ranks(self) -> bool:
@@ -32,7 +38,10 @@ class ScoredLabels:
 
     def tally(self, class_: int, cells: Codes | None = None) -> Tally:
         decided = None if self._only_ranks else self.decided[:, class_]
-        return binary.tally(self.truth[:, class_], self.scores[:, class_], decided, cells)
+        tally = binary.tally(self.truth[:, class_], self.scores[:, class_], decided, cells)
+        if self.known is None:
+            return tally
+        return replace(tally, amounts=tally.amounts * self.known[:, class_])
 
     def measure(self, sums: Floats) -> dict[str, Floats]:
         values = binary.ranking(sums)
@@ -44,13 +53,14 @@ class ScoredLabels:
 
     def rests_on(self, class_: int) -> dict[str, Sequence[Flags]]:
         has, called = self.truth[:, class_], self.decided[:, class_]
-        lacks, everyone = ~has, np.ones_like(has)
+        everyone = np.ones_like(has) if self.known is None else self.known[:, class_]
+        lacks = ~has & everyone
         bases: dict[str, Sequence[Flags]] = {
             "balanced_accuracy": [has] if self.exclusive else [has, lacks],
             "sensitivity": [has],
             "specificity": [lacks],
-            "ppv": [called],
-            "npv": [~called],
+            "ppv": [called & everyone],
+            "npv": [~called & everyone],
             "brier": [everyone],
             "calibration_error": [everyone],
         }

@@ -11,6 +11,7 @@ from vitrail.files import Json, read_record, sha256_file, write_record
 from vitrail.imaging.image import DecodeRecipe
 from vitrail.kinds import restore_kind
 from vitrail.kinds.base import Kind
+from vitrail.records.history import RecordRecipe
 
 FORMAT = 1
 WEIGHTS = "weights.safetensors"
@@ -28,11 +29,16 @@ class Bundle:
     preprocessing: Json
     bands: dict[str, list[float] | None]
     origin: Json  # problem, data version, code version, starting weights, synthetic or not
+    records: RecordRecipe | None = None
 
     @property
     def stacks(self) -> bool:
         """Whether each of its images is a volume, a cine loop or a slide."""
         return bool(self.preprocessing["stacks"])
+
+    @property
+    def takes_images(self) -> bool:
+        return not self.records or bool(self.preprocessing["reader"]["pictured"])
 
     @property
     def bag_column(self) -> str | None:
@@ -41,6 +47,7 @@ class Bundle:
     def save(self, folder: Path) -> None:
         """Describe the arrays that are already in `folder`."""
         record = vars(self) | {"kind": self.kind.record(), "decoding": asdict(self.decoding)}
+        record["records"] = self.records and asdict(self.records)
         digests = {key: sha256_file(folder / name) for key, name in _ARRAYS.items()}
         write_record(folder / _RECORD, FORMAT, record | digests)
 
@@ -59,6 +66,7 @@ class Bundle:
         record |= {
             "kind": restore_kind(record["kind"]),
             "decoding": DecodeRecipe(**record["decoding"]),
+            "records": record["records"] and RecordRecipe(**record["records"]),
         }
         return cls(**record)
 

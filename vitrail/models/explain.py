@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, interpolate
 from torch.utils.checkpoint import checkpoint
 
+from vitrail.models import heat_map
 from vitrail.models.pooled_predictor import PooledPredictor, features_of, outputs_of
 from vitrail.models.preprocessing import Frames
 from vitrail.networks.backbone import has_patch_tokens
@@ -30,6 +31,10 @@ class Explanation:
     which: int
     planes: Frames  # the frames, or a cube's slices
     maps: dict[str, Floats]  # by method: (planes, cells, cells), higher where the evidence is
+
+    @property
+    def effort(self) -> int:
+        return len(self.planes)
 
 
 class Explainer:
@@ -140,6 +145,9 @@ class Explainer:
             k: np.r_[whole, own]
             for k, own in zip(maps, np.reshape(rest, (len(maps), -1)), strict=True)
         }
+
+    def draw(self, explanation: Explanation, suffix: str) -> bytes:
+        return heat_map.draw(explanation, suffix)
 
 
 def _flat(frames: Tensor) -> Tensor:

@@ -18,7 +18,6 @@ from vitrail.errors import VitrailError
 from vitrail.imaging.image import Image
 from vitrail.kinds.pooled import PooledKind
 from vitrail.models.bundle import WEIGHTS, Bundle
-from vitrail.models.heat_map import draw
 from vitrail.models.network import Network
 from vitrail.models.predictor import NOT_NUMBERS, Predictor, Products
 from vitrail.models.preprocessing import Frames, Preprocessing
@@ -125,7 +124,7 @@ class PooledPredictor(Predictor):
 
     def picture(self, case: Sequence[Frames], suffix: str) -> tuple[str, bytes]:
         explanation = self.explainer.explain(case)
-        return explanation.about, draw(explanation, suffix)
+        return explanation.about, self.explainer.draw(explanation, suffix)
 
     def examine(
         self, cases: Iterable[Sequence[Frames]], deliver: Callable[[Products], None] | None = None

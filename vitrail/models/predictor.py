@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from vitrail.errors import InputError
+from vitrail.files import Json
 from vitrail.imaging.image import Image
 from vitrail.imaging.products import Product
 from vitrail.models.bundle import FAMILIARITY, Bundle
@@ -20,6 +21,7 @@ from vitrail.stats.scored import Floats
 
 if TYPE_CHECKING:
     from vitrail.models.explain import Explainer
+    from vitrail.models.fused.occlusion import Occluder
 
 Products = Callable[[], list[Product]]
 NOT_NUMBERS = "The model gave outputs that are not numbers. Train it again."
@@ -43,15 +45,19 @@ class Predictor(ABC):
             return "is a single image, and this model takes volumes"
         return f"has {len(image.pixels)} frames, and this model takes one"
 
-    def prepare(self, images: Sequence[Image], target: str = "") -> Any:
-        """A case as `examine` takes it. This may run in a forked process, so it uses no torch."""
+    def prepare(self, inputs: Sequence[Any], target: str = "") -> Any:
+        """A case as `examine` takes it, from its history, if there is one, and then its images.
+
+        This may run in a forked process, so it uses no torch.
+        """
+        images = images_among(inputs)
         for image in images:
             if refusal := self.refusal(image):
                 raise InputError(f"An image {refusal}.")
-        return self.prepared(images, target)
+        return self.prepared(inputs if self.bundle.records else images, target)
 
     @abstractmethod
-    def prepared(self, images: Iterable[Image], target: str = "") -> Any:
+    def prepared(self, images: Iterable[Any], target: str = "") -> Any:
         """Likewise, of images that it does not refuse."""
 
     @abstractmethod
@@ -64,9 +70,9 @@ class Predictor(ABC):
         """
 
     def score(
-        self, cases: Iterable[Sequence[Image]], targets: Iterable[str] = repeat("")
+        self, cases: Iterable[Sequence[Any]], targets: Iterable[str] = repeat("")
     ) -> pd.DataFrame:
-        """One row of results for each case, given as its images."""
+        """One row of results for each case, given as its inputs."""
         return self.examine(map(self.prepare, cases, targets))[0]
 
     def _placed(
@@ -85,22 +91,47 @@ class Predictor(ABC):
         """The class that a heat map explains, if it is one, and an image file."""
 
     @property
-    def explainer(self) -> "Explainer | None":
+    def explainer(self) -> "Explainer | Occluder | None":
         """A model whose answer is itself a map has none."""
         return None
 
+    def traits(self, case: Any) -> Json:
+        """What is watched for drift, beside its images."""
+        return {}
+
+    def yardsticks(self, cases: Iterable[Any]) -> dict[str, pd.DataFrame]:
+        """By name, the results of simpler models that were fitted to the same data."""
+        return {}
+
+    def protected(self, attributes: Sequence[str]) -> dict[str, list[int]]:
+        """By attribute, the codes through which it reads that."""
+        return {}
+
+    def ready(self, cases: Sequence[Any]) -> list[Any]:
+        """With the work done that is the same however their records are changed."""
+        return list(cases)
+
+    def exchanged(self, cases: Sequence[Any], others: Sequence[Any], codes: list[int]) -> list[Any]:
+        """Each with the other's events of `codes`."""
+        raise NotImplementedError
+
     def tighten(self) -> None:  # noqa: B027
         """Get ready to score a few cases at a time."""
+
+
+def images_among(inputs: Iterable[Any]) -> list[Image]:
+    return [own for own in inputs if isinstance(own, Image)]
 
 
 def load_predictor(
     folder: Path, identity: str | None = None, full_precision: bool = False
 ) -> Predictor:
     from vitrail.models.dense_predictor import DensePredictor
+    from vitrail.models.fused.predictor import FusedPredictor
     from vitrail.models.pooled_predictor import PooledPredictor
 
     designs: dict[str, type[Predictor]] = {"pooled": PooledPredictor, "dense": DensePredictor}
     bundle = Bundle.load(folder, identity)
-    return designs[bundle.kind.design](
+    return (FusedPredictor if bundle.records else designs[bundle.kind.design])(
         folder, replace(bundle, precision="float32") if full_precision else bundle
     )

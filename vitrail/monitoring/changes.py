@@ -77,6 +77,8 @@ def _edits(
     ]
     if last.has_images and new.has_images:
         columns.append((None, last.rows.source, new.rows.source))
+    if last.records and new.records:
+        columns.append(("the record", last.rows.record, new.rows.record))
     for name, before, now in columns:
         was, has = before.loc[earlier].set_axis(rows), now.loc[rows]
         changed = [row for row in rows[was != has] if fold(was[row]) != fold(has[row])]

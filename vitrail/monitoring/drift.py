@@ -20,7 +20,7 @@ MIN_PATIENTS = 20
 MAX_UNREADABLE = 0.05
 GROUP_CASES = 50  # a group with fewer in the window is filled up with its earlier cases
 _ON_GROUPS = 0.3  # of the false alarms
-_AS_ONE = {"scores": "The scores", "embedding": "How the model sees the images"}
+_AS_ONE = {"scores": "The scores", "embedding": "How the model sees the cases"}
 
 
 @dataclass(frozen=True)

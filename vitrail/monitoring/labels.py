@@ -11,10 +11,11 @@ from vitrail.data.tables import find_column, read_table
 from vitrail.errors import InputError
 from vitrail.files import Json, sha256_json
 from vitrail.kinds.base import Kind
+from vitrail.kinds.columns import as_one_cell
 from vitrail.monitoring.log import KEYS, PredictionLog
 from vitrail.problem.config import Data
 from vitrail.project.key import Key
-from vitrail.text import fold, some
+from vitrail.text import fold, quoted, some
 
 
 def join_labels(
@@ -30,12 +31,18 @@ def join_labels(
 
     Of a `standing` table only changed rows count, so that it does not undo a correction.
     """
-    table = read_table(path, [*KEYS, "label", data.label or "label"])
+    truth = kind_of(champion).truth_columns(list(data.truth.values()))
+    table = read_table(path, [*KEYS, "label", *truth])
     columns = {name: own for name in KEYS if (own := find_column(table, name))}
-    label = find_column(table, "label") or find_column(table, data.label)
+    found_truth = [find_column(table, name) for name in truth]
+    label = find_column(table, "label") if len(truth) < 2 and not data.time else None
+    if not label and truth and all(found_truth):
+        label = ", ".join(truth)
+        table = table.assign(**{label: as_one_cell([table[name] for name in found_truth])})
     if not columns or not label:
+        wanted = quoted(truth, 12) if len(truth) > 1 or data.time else "the column `label`"
         raise InputError(
-            f"{path}: expected the column `label` and one of `id`, `study` or `accession`, found "
+            f"{path}: expected {wanted} and one of `id`, `study` or `accession`, found "
             f"{some(list(table), 12)}. Rename them."
         )
     found, left = [], table

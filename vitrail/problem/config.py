@@ -17,11 +17,20 @@ from pydantic_core import PydanticKnownError
 
 from vitrail.files import sha256_json
 from vitrail.kinds import KINDS
-from vitrail.kinds.base import Kind, TargetRules
+from vitrail.kinds.base import RECORD_KEYS, Kind, TargetRules
 from vitrail.problem.deployment import Cluster, Hospital, Monitor, Serve
 from vitrail.problem.documents import Section, choose, load_document
 from vitrail.problem.measurement import Measurement
+from vitrail.problem.records import (
+    Periods,
+    as_list,
+    check_training,
+    encoder_options,
+    hours_or_column,
+    number_or_column,
+)
 from vitrail.problem.values import Share, Text, Texts, one_of, public_key
+from vitrail.records.history import RecordRecipe
 from vitrail.stats.scored import CALIBRATION, LOWER_IS_BETTER, RANGES
 from vitrail.text import YES, column_key, fold, tidy
 
@@ -32,7 +41,9 @@ _LABEL = "Name the column that the model should predict, or give the path of its
 def _stated_kind(data: Any) -> type[Kind] | None:
     """Looked up ahead of validation, so that faults which depend on it are listed with the rest."""
     problem = data.get("problem") if isinstance(data, dict) else None
-    return KINDS.get(fold(str(problem.get("kind")))) if isinstance(problem, dict) else None
+    kind = KINDS.get(fold(str(problem.get("kind")))) if isinstance(problem, dict) else None
+    block = data.get("data") if kind and isinstance(data.get("data"), dict) else {}
+    return kind and kind.for_data([key for key, value in block.items() if value])
 
 
 def _known_metric(name: str, info: ValidationInfo) -> str:
@@ -64,7 +75,8 @@ class _ByKind(Section):
     @classmethod
     def _used_by_kind(cls, value: Any, info: ValidationInfo) -> Any:
         kind, key = info.context, str(info.field_name)
-        if kind and key in kind.unused_keys and value != cls.model_fields[key].default:
+        unused = {*kind.unused_keys, *set(RECORD_KEYS) - set(kind.own_keys)} if kind else set()
+        if kind and key in unused and value != cls.model_fields[key].default:
             raise ValueError(
                 f"has no meaning for `{kind.name}`. Remove it, or change problem.kind."
             )
@@ -150,6 +162,20 @@ class Data(_ByKind):
     acquisition: Texts = []
     inputs: Texts = []
     text: Text | None = None
+    events: Text | None = None
+    until: Annotated[float | str | None, BeforeValidator(hours_or_column)] = None
+    start: Text | None = None
+    taken: Text | None = None
+    hierarchy: Text | None = None
+    ignore: Texts = []
+    time: Text | None = None
+    event: Text | None = None
+    follow_up: Annotated[float | str | None, BeforeValidator(number_or_column)] = None
+    horizon: Annotated[list[Annotated[float, Field(gt=0)]], BeforeValidator(as_list)] = []
+    visits: Texts = []
+    next_codes: Texts = []
+    forecast: Texts = []
+    periods: Periods | None = None
     consent: Annotated[dict[str, Texts], BeforeValidator(_consent_rule)] | None = None
     bands: dict[str, Annotated[list[float], Field(min_length=1)]] = {}
     label_map: dict[str, Text | None] = {}
@@ -197,6 +223,28 @@ class Data(_ByKind):
             info.context.check_data(bool(self.annotation), self.target_rules)
         return self
 
+    @model_validator(mode="after")
+    def _has_what_it_refers_to(self, info: ValidationInfo) -> Self:
+        needs = {
+            **dict.fromkeys(("ignore", "hierarchy", "next_codes", "forecast"), ("events",)),
+            "events": ("manifest",),
+            "until": ("events", "taken"),
+            "taken": ("bag", "until"),
+            "periods": ("split",),
+        }
+        for key, others in needs.items():
+            if getattr(self, key) not in (None, []) and all(
+                getattr(self, k) is None for k in others
+            ):
+                raise ValueError(
+                    f"expected {' or '.join(f'`{k}`' for k in others)} beside `{key}`."
+                )
+        if self.start and not isinstance(self.until, float):
+            raise ValueError("expected `until` in hours, which count from `start`.")
+        if (self.next_codes or self.forecast) and self.until is None:
+            raise ValueError("expected `until`, after which the events to foresee come.")
+        return self
+
     @field_validator("attributes", "acquisition")
     @classmethod
     def _named_once(cls, columns: list[str], info: ValidationInfo) -> list[str]:
@@ -230,17 +278,42 @@ class Data(_ByKind):
         return [*self.inputs, *filter(None, [self.text])]
 
     @property
+    def truth(self) -> dict[str, str]:
+        """By role, the columns that say what became of a case."""
+        follow_up = self.follow_up if isinstance(self.follow_up, str) else None
+        roles = {
+            "label": self.label,
+            "time": self.time,
+            "event": self.event,
+            "follow_up": follow_up,
+        }
+        return {k: own for k, own in roles.items() if own} | {
+            f"visit {own}": own for own in self.visits
+        }
+
+    def record_recipe(self, kind: type[Kind]) -> RecordRecipe | None:
+        """None if a model would read images alone."""
+        reads = "events" in kind.own_keys and (self.events or self.inputs or self.taken)
+        if not (reads or kind.design == "fused"):
+            return None
+        where = (self.until, self.start, self.taken, self.case)
+        return RecordRecipe(bool(self.events), self.inputs, *where, self.missing, self.ignore)
+
+    def kind_for(self, name: str) -> type[Kind]:
+        return KINDS[name].for_data([key for key, value in self if value])
+
+    @property
     def group_columns(self) -> list[str]:
         return list(dict.fromkeys([*self.attributes, *self.acquisition]))
 
     @property
     def reading(self) -> dict[str, Any]:
         """The settings that can take a whole group or class out of an evaluation."""
-        columns = set(map(column_key, filter(None, [self.label, *self.group_columns])))
+        columns = set(map(column_key, [*self.truth.values(), *self.group_columns]))
         exclude = {k: v for k, v in self.exclude.items() if column_key(k) in columns}
         return self.model_dump(
             include={"missing", "positive", "label_map", "tolerance", "measurement", "synthesised"}
-        ) | {"exclude": exclude}
+        ) | {"exclude": exclude, "question": [self.until, self.horizon, self.follow_up]}
 
     @property
     def target_rules(self) -> TargetRules:
@@ -252,6 +325,10 @@ class Data(_ByKind):
             self.separator,
             self.tolerance,
             self.measurement.model_dump() if self.measurement else None,
+            self.truth,
+            self.horizon,
+            self.follow_up if isinstance(self.follow_up, float) else None,
+            self.next_codes or self.forecast,
         )
 
 
@@ -313,6 +390,7 @@ class Train(_ByKind):
     compile: bool | None = None
     torchrun: Text | None = None
     replay: Annotated[int, Field(ge=1)] | None = None
+    options: Annotated[dict[str, Any], AfterValidator(encoder_options)] = {}
 
     @field_validator("folds")
     @classmethod
@@ -395,18 +473,25 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _has_a_model(self) -> Self:
-        model = self.train.model or KINDS[self.problem.kind].default_model
+        model = self.kind.model_for(self.train.model, self.data.has_images)
+        check_training(
+            model, self.train.model_dump(exclude_defaults=True), self.data.record_recipe(self.kind)
+        )
         return self.model_copy(update={"train": self.train.model_copy(update={"model": model})})
+
+    @property
+    def kind(self) -> type[Kind]:
+        return self.data.kind_for(self.problem.kind)
 
     @property
     def pretrained_part(self) -> str | None:
         """The published weights that training starts from, if its data is single images."""
-        return KINDS[self.problem.kind].pretrained_part(self.train.model, volumes=False)
+        return self.kind.pretrained_part(self.train.model, volumes=False)
 
     @property
     def policy(self) -> dict[str, Any]:
         """The gates, with the kind's defaults filled in, and all that says whom they judge."""
-        kind, stated = KINDS[self.problem.kind], self.gates.model_dump(exclude_none=True)
+        kind, stated = self.kind, self.gates.model_dump(exclude_none=True)
         off: dict[str, Any] = {"latency_ms": None, "ceiling": {}, "calibration": {}, "stress": {}}
         return (
             off
@@ -415,6 +500,12 @@ class Config(Section):
             | stated
             | {
                 "tripwires": [name for name in kind.tripwires if name not in stated],
+                # Defaults for each form, of which the model has one.
+                "if_measured": [
+                    k
+                    for k in (*kind.default_gates, *kind.tripwires)
+                    if kind.undecided and k not in stated
+                ],
                 "attributes": {name: self.data.bands.get(name) for name in self.data.attributes},
                 # Digests, since the ledger holds no cell value and no path.
                 "reading": {k: sha256_json(v) for k, v in self.data.reading.items()},

@@ -166,7 +166,7 @@ class Claims:
                 yield self._not_run("stress", required=not tripwire)
             for own in found:
                 where = f"With {own.group['stress']}"
-                yield Claim("stress", own, limit, where, "on the images as they are", tripwire)
+                yield Claim("stress", own, limit, where, "without it", tripwire)
 
     def _latency(self) -> Iterator[Item]:
         if (limit := self.policy["latency_ms"]) is None:

@@ -14,7 +14,12 @@ _OF_QUALITY = ("floor", "non_inferiority", "fairness", "group_floor", "ceiling")
 
 def judge(evaluation: Evaluation, policy: Json, more: Sequence[Item] = (), looks: int = 1) -> Json:
     """The verdict, with each gate and all that was not judged. A fail allows for `looks` tries."""
-    items = [*Claims(evaluation, policy), *more]
+    measured = {estimate.name for estimate in evaluation.headline()}
+    own_form = {
+        gate: {metric: limit for metric, limit in policy[gate].items() if metric in measured}
+        for gate in policy["if_measured"]
+    }
+    items = [*Claims(evaluation, policy | own_form), *more]
     claims = [item for item in items if isinstance(item, Claim)]
     answers: list[Gate | NotJudged] = []
     quiet: dict[tuple[str, str], list[tuple[Claim, Gate]]] = {}

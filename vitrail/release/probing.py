@@ -12,9 +12,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from vitrail.files import Json
-from vitrail.imaging.image import Image
 from vitrail.models.explain import DELETED, RANDOM
-from vitrail.models.heat_map import draw
 from vitrail.models.predictor import Predictor
 from vitrail.progress import progress
 from vitrail.release.assessment import Tested
@@ -32,10 +30,10 @@ _FEWEST_TIMED, _MOST_TIMED, _TIMING_SECONDS = 7, 25, 1
 class Probe:
     predictor: Predictor
     tested: Tested
-    images: list[list[Image]]  # of each case
+    inputs: list[list[Any]]  # of each case
 
     def _case(self, place: int) -> Any:
-        return self.predictor.prepare(self.images[place], self.tested.targets.iloc[place])
+        return self.predictor.prepare(self.inputs[place], self.tested.targets.iloc[place])
 
     def _shuffled(self) -> pd.DataFrame:
         """Each case's patient and decision, by place."""
@@ -66,17 +64,21 @@ class Probe:
         curves = []
         pictures: dict[int, Json] = {}
         for place in turns.index[:most_cases]:
-            explanation = explainer.explain(self._case(place))
+            explanation: Any = explainer.explain(self._case(place))
             curves.append(explainer.deletion(explanation, random))
             if len(pictures) < _PICTURES:
-                jpeg = base64.b64encode(draw(explanation, ".jpg")).decode()
+                jpeg = base64.b64encode(explainer.draw(explanation, ".jpg")).decode()
                 pictures[place] = {"jpeg": jpeg, "about": explanation.about}
-            frames += len(explanation.planes)
+            frames += explanation.effort
             if frames >= _EXPLAINED_FRAMES and len(curves) >= _FEWEST_EXPLAINED:
                 break
         if len(curves) < 2:
             return None, pictures
-        by_method = {name: np.stack([own[name] for own in curves]) for name in curves[0]}
+        by_method = {
+            name: np.stack([own[name] for own in curves])
+            for name in curves[0]
+            if all(name in own for own in curves)
+        }
         methods = []
         for name, values in by_method.items():
             gains = np.asarray(np.trapezoid(by_method[RANDOM] - values, DELETED)) / DELETED[-1]
@@ -114,7 +116,7 @@ class Probe:
         self.predictor.tighten()
         times: list[float] = []
         for place in cycle(self._shuffled().index):
-            images, started = self.images[place], time.perf_counter()
+            images, started = self.inputs[place], time.perf_counter()
             self.predictor.score([images])
             times.append(1000 * (time.perf_counter() - started))
             enough = len(times) >= _FEWEST_TIMED and sum(times) > 1000 * _TIMING_SECONDS

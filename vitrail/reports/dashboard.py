@@ -10,7 +10,7 @@ from vitrail.reports.plots import Plot
 from vitrail.stats.scored import RANGES
 from vitrail.text import group_name, metric_name
 
-_KINDS = ("scores", "embedding", "image", "population", "acquisition")
+_KINDS = ("scores", "embedding", "image", "record", "population", "acquisition")
 _MOST_GAPS, _MOST_EVENTS = 12, 200
 
 

@@ -17,21 +17,35 @@ class Plot:
     y_most: float = 1
     y_least: float = 0
     width: int = 100
+    x_least: float = 0
     x_ends: tuple[str, str] | None = None  # in place of numbers
     lines: list[Json] = field(default_factory=list)
 
     def add(self, style: str, points: Iterable[Sequence[float]], name: str = "") -> "Plot":
         """`style` is a class of the page's CSS."""
-        height = self.y_most - self.y_least
+        height = self.y_most - self.y_least or 1
         placed = [
-            (self.width * x / self.x_most, 100 * (self.y_most - y) / height) for x, y in points
+            (
+                self.width * (x - self.x_least) / (self.x_most - self.x_least or 1),
+                100 * (self.y_most - y) / height,
+            )
+            for x, y in points
         ]
         text = " ".join(f"{x:.1f},{y:.1f}" for x, y in placed)
         self.lines.append({"style": style, "points": text, "name": name})
         return self
 
 
+def _described(about: Json) -> Plot:
+    plot = Plot(**{key: value for key, value in about.items() if key != "lines"})
+    for line in about["lines"]:
+        plot.add(*line)
+    return plot
+
+
 def of_class(curves: Json) -> list[Plot]:
+    if "plots" in curves:
+        return list(map(_described, curves["plots"]))
     if "froc" in curves:
         return [
             Plot("Precision at IoU 0.5", "recall", "precision").add("first", curves["precision"]),
@@ -61,9 +75,7 @@ def of_class(curves: Json) -> list[Plot]:
 
 def deletion(explanations: Json) -> Plot:
     shares = explanations["deleted"]
-    plot = Plot(
-        "Deletion curves", "share of the image made flat", "probability of the class", shares[-1]
-    )
+    plot = Plot("Deletion curves", "share taken out", "score", shares[-1])
     for method, style in zip(explanations["methods"], ("first", "second", "third"), strict=False):
         style = "guide" if method["name"] == "random" else style
         plot.add(style, zip(shares, method["curve"], strict=True), method["name"])

@@ -42,6 +42,7 @@ class Answer(BaseModel):
     possible: list[str] = Field(description="The classes that are not ruled out.")
     abstain: bool = Field(description="Other answers than `prediction` are not ruled out.")
     unfamiliar: bool = Field(description="The image is unlike those that the model was built on.")
+    lacks: list[str] = Field([], description="Of `image`, `events` and `table`, those not given.")
     synthetic: bool = Field(description="The model was trained on synthetic data.")
     ignored: list[str] = Field(description="Fields that were sent, and that it has no use for.")
     heat_map: HeatMap | None = None
@@ -53,18 +54,20 @@ class Fault(BaseModel):
 
 _FORM = {
     "type": "object",
-    "required": ["file"],
     "properties": {
         "file": {
             "type": "string",
             "format": "binary",
-            "description": "DICOM, PNG, JPEG, TIFF, BMP or NIfTI. Repeat it for a series, bag or "
-            "pair.",
+            "description": "DICOM, PNG, JPEG, TIFF, BMP or NIfTI, or one patient's events. "
+            "Repeat it for a series, bag or pair.",
         },
         **{name: {"type": "string"} for name in ("patient", "study", "accession")},
         "heat_map": {"type": "boolean", "default": False},
     },
-    "additionalProperties": {"type": "string", "description": "An attribute, such as `age`."},
+    "additionalProperties": {
+        "type": "string",
+        "description": "An attribute or an input, such as `age`.",
+    },
 }
 _FAULTS = {
     400: "The body is malformed.",
@@ -91,7 +94,10 @@ def create_app(service: Service, token: str | None) -> FastAPI:
     )
     door, metrics = Door(service.config.serve), service.metrics
     metrics.waiting.set_function(lambda: door.waiting)
-    page = render("serve", {"problem": service.config.problem, "needs_token": bool(token)})
+    config = service.config
+    recipe = config.data.record_recipe(config.kind)
+    about = {"fields": recipe.columns if recipe else [], "events": config.data.events}
+    page = render("serve", about | {"problem": config.problem, "needs_token": bool(token)})
 
     @app.post(
         "/v1/predict",

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from vitrail.data.decode import Unreadable, dicom_keyword, header_of
+from vitrail.data.decode import Unreadable, dicom_keyword, header_of, looks_like_image
 from vitrail.data.decode.sources import is_dicom
 from vitrail.data.digests import source_digest
+from vitrail.data.events.upload import history_of
 from vitrail.data.groups import to_groups
 from vitrail.data.manifest import DICOM, is_header
+from vitrail.data.recording import event_columns
 from vitrail.errors import InputError
-from vitrail.files import Json
+from vitrail.files import Json, json_bytes
 from vitrail.models.bundle import Bundle
 from vitrail.problem.config import Config
 from vitrail.project.key import Key
@@ -54,7 +56,7 @@ class Case:
 
 
 def _field_key(name: str) -> str:
-    return column_key(name).removeprefix(DICOM)
+    return column_key(name).removeprefix(DICOM).removeprefix("events:")
 
 
 def id_headers(config: Config) -> dict[str, str]:
@@ -66,7 +68,7 @@ class Intake:
     def __init__(self, config: Config, key: Key) -> None:
         self.key, self.missing = key, tuple(config.data.missing)
         self.headers = {_field_key(k): keyword for k, keyword in config.serve.headers.items()}
-        self.id_headers = id_headers(config)
+        self.id_headers, self.patient_column = id_headers(config), config.data.patient_column
 
     def identify(self, upload: Upload, columns: Sequence[str] = ()) -> dict[str, str]:
         """The ids and those of `columns` that it has. A field overrides the DICOM header."""
@@ -75,7 +77,8 @@ class Intake:
             for column in columns
             if (keyword := self.headers.get(_field_key(column)) or _keyword(column))
         }
-        header = header_of(upload.files, list(keywords.values()))
+        images = list(filter(is_dicom, upload.files))
+        header = header_of(images, list(keywords.values())) if images else {}
         cells = {name: header[keyword] for name, keyword in keywords.items() if header.get(keyword)}
         fields = {_field_key(name): value.strip() for name, value in upload.fields.items()}
         for name in (*_IDS, *columns):
@@ -90,21 +93,32 @@ class Intake:
     def names(self, upload: Upload) -> Json:
         cells = self.identify(upload)
         names = {role: self.key.pseudonym(role, cells.get(role, "")) or None for role in _IDS}
-        return names | {"source": self.source(upload.files)}
+        return names | {"source": self.source(upload.files or [json_bytes(dict(upload.fields))])}
 
     def read(self, upload: Upload, predictor: "Predictor", names: Json) -> Case:
-        bands = predictor.bundle.bands
-        sources = _sources(upload.files, predictor.bundle)
-        prepared, traits = read_case(predictor, sources, measured=True)
+        bundle, bands, history = predictor.bundle, predictor.bundle.bands, None
+        images, events = _sorted(upload.files, bundle)
+        sources = _sources(images, bundle) if images else []
+        columns = [
+            *bands,
+            *filter(None, [*bundle.records.columns, bundle.records.case] if bundle.records else []),
+        ]
+        cells = self.identify(upload, columns)
+        if bundle.records:
+            history, patient = history_of(
+                events, cells, len(sources), bundle.records, self.patient_column
+            )
+            names = names | {"patient": self.key.pseudonym("patient", patient) or None}
+            cells = {k: own for k, (own,) in event_columns([history], list(bands)).items()} | cells
+        prepared, traits = read_case(predictor, sources, measured=True, history=history)
         if len(predictor.bundle.kind.roles) > 1:  # the case is that of its first image
             names = names | {"source": self.source(sources[0])}
-        cells = self.identify(upload, list(bands))
         groups = {
             column: _group(column, cells[column][:MAX_FIELD], self.missing, tuple(edges or ()))
             for column, edges in bands.items()
             if column in cells
         }
-        known = set(map(_field_key, (*_IDS, *bands)))
+        known = set(map(_field_key, (*_IDS, *columns)))
         ignored = [name for name in upload.fields if _field_key(name) not in known]
         return Case(prepared, sources, traits, groups, names, ignored)
 
@@ -116,6 +130,25 @@ def _keyword(column: str) -> str:
 @lru_cache(10_000)
 def _group(column: str, cell: str, missing: Sequence[str], edges: Sequence[float]) -> str:
     return str(to_groups(column, pd.Series([cell], dtype=str), missing, edges or None).iloc[0])
+
+
+def _sorted(files: Sequence[bytes], bundle: Bundle) -> tuple[list[bytes], list[bytes]]:
+    """The images, and the files of events."""
+    recipe = bundle.records
+    if not (files or (recipe and recipe.inputs)):
+        raise InputError(
+            "Expected an image or events in `file`, found none. Send it as with `curl -F "
+            "file=@PATH`."
+        )
+    if not (recipe and recipe.events):
+        images, events = list(files), []
+    else:
+        images, events = (
+            [own for own in files if looks_like_image(own) == sort] for sort in (True, False)
+        )
+    if images and not bundle.takes_images:
+        raise Unreadable("this model takes no images")
+    return images, events
 
 
 def _sources(files: Sequence[bytes], bundle: Bundle) -> list[Sequence[bytes]]:

@@ -220,4 +220,4 @@ def answer_of(row: Json, bundle: Bundle) -> Json:
         **bundle.kind.answer(results),
         "unfamiliar": results["unfamiliar"],
         "synthetic": bundle.origin["synthetic"],
-    }
+    } | ({"lacks": list(filter(None, results["lacks"].split("|")))} if "lacks" in results else {})

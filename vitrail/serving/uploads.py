@@ -89,8 +89,6 @@ def _upload(form: FormData) -> Upload:
             raise HTTPException(
                 422, f"`{name[:MAX_FIELD]}`: expected one value of up to {MAX_FIELD} characters."
             )
-    if not files:
-        raise HTTPException(422, f"Expected an image in `file`, found none. {_EXAMPLE}")
     if (wanted := fold(fields.pop("heat_map", "") or "false")) not in YES | NO:
         raise HTTPException(422, f"`heat_map`: expected true or false, found `{wanted}`.")
     return Upload(files, fields, wanted in YES)

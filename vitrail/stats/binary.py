@@ -64,17 +64,22 @@ def ranking(sums: Floats) -> dict[str, Floats]:
 def decisions(sums: Floats) -> dict[str, Floats]:
     cleared, missed, found, false = sums[:_SQUARED]
     cases = sums[:_SQUARED].sum(axis=0)
-    misfits = sums[_MISFITS:_LEVELS] / cases
-    # Noise adds to each bin's |misfit|, so the sum is too high. The lower bound allows for that.
-    sample, noise = misfits[..., :1], misfits - misfits[..., :1]
-    clear = np.abs(sample) > _CLEAR_MISFIT * noise.std(axis=-1, keepdims=True)
-    excess = np.where(clear, -np.sign(sample) * noise, np.abs(noise))
     return {
         "sensitivity": found / (found + missed),
         "specificity": cleared / (cleared + false),
         "ppv": found / (found + false),
         "npv": cleared / (cleared + missed),
         "brier": sums[_SQUARED] / cases,
+        **calibration_errors(sums[_MISFITS:_LEVELS] / cases),
+    }
+
+
+def calibration_errors(misfits: Floats) -> dict[str, Floats]:
+    """Noise adds to each bin's |misfit|, so the sum is too high. The lower bound allows for it."""
+    sample, noise = misfits[..., :1], misfits - misfits[..., :1]
+    clear = np.abs(sample) > _CLEAR_MISFIT * noise.std(axis=-1, keepdims=True)
+    excess = np.where(clear, -np.sign(sample) * noise, np.abs(noise))
+    return {
         "calibration_error": np.abs(misfits).sum(axis=0),
         "calibration_error" + FOR_LOWER_BOUND: (np.abs(sample) - excess).sum(axis=0),
     }

@@ -13,12 +13,13 @@ Codes = NDArray[np.intp]
 
 CALIBRATION = frozenset({"brier", "calibration_error"})
 _ERRORS = {"hd95", "hd95_pixels", "volume_error", "diameter_error", "count_error", "nmse"}
+_ERRORS |= {"mae", "rmse", "relative_error"}
 LOWER_IS_BETTER = CALIBRATION | _ERRORS | {"folding"}
 # Every other metric lies from 0 to 1.
 RANGES = dict.fromkeys(_ERRORS, (0, np.inf)) | dict.fromkeys(
     ("psnr", "psnr_gain"), (-np.inf, np.inf)
 )
-RANGES |= dict.fromkeys(("dice_gain", "correlation", "ssim"), (-1, 1))
+RANGES |= dict.fromkeys(("dice_gain", "correlation", "ssim"), (-1, 1)) | {"r2": (-np.inf, 1)}
 # Means of a measurement, which varies by degrees from patient to patient.
 GRADED = frozenset({*RANGES, "dice", "surface_dice", "mask_dice", "folding"})
 DECISIONS = frozenset({"balanced_accuracy", "sensitivity", "specificity", "ppv", "npv"})

@@ -46,7 +46,8 @@ def keep_card(project: Project, version: int, judgement: Json) -> None:
     context |= read_record(folder / PICTURES, FORMAT) | {"version": version, "basis": basis}
     write_record(_kept(project, version), FORMAT, context)
     # An image that has left the data must leave the older cards too.
-    present = open_store(project).arrays.index
+    store = open_store(project)
+    present = {*store.arrays.index, *store.cases.record}
     drop_pictures(project, lambda source: source not in present)
 
 

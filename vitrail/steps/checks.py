@@ -68,7 +68,7 @@ def validation(project: Project, export: Export) -> Json:
         cases = export.contents.cases.set_index("case").loc[names].set_axis(table.index)
         table = table.assign(**target_table(cases, kind))
     # The standard suites serve every kind, and each kind has only some of these.
-    foreign = {*TARGET_COLUMNS, *["label"] * bool(kind.annotation)} - set(table)
+    foreign = {*TARGET_COLUMNS, *["label"] * bool(kind.annotation or kind.foresees)} - set(table)
     suites = {
         path: suite.model_copy(
             update={
@@ -83,7 +83,9 @@ def validation(project: Project, export: Export) -> Json:
     if all(check["success"] is None for check in checks):
         message = "Every expectation is about images, and there are none. Add one on the table."
         checks.append({"suite": "", "column": None, "success": False, "message": message})
-    unreadable = inventory.rows[~table.get("image_readable", pd.Series(True, table.index))]
+    unreadable = inventory.rows[
+        ~table.get("image_readable", pd.Series(True, table.index)).fillna(True)
+    ]
     problems = unreadable.source.map(arrays.problem).astype(str).fillna("no such file")
     return {
         "success": all(check["success"] is not False for check in checks),

@@ -6,9 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from vitrail.backends.dvc import holding_current
+from vitrail.data.bags import one_row_each
 from vitrail.errors import InputError
 from vitrail.files import Json, write_record
 from vitrail.project.layout import Project
+from vitrail.records.design import BASELINES
+from vitrail.records.tokens import has_signals
 from vitrail.release.registry import tracker
 from vitrail.reports import write_report
 from vitrail.reports.model import axis_ends
@@ -34,13 +37,23 @@ def compare(
         config, store, mlflow = step_config(project, "train"), open_store(project), tracker(project)
         rows, recipe = training_rows(project, store, config), Recipe(**config["train"])
         recipe = replace(recipe, max_minutes=minutes, steps=None) if minutes else recipe
-        kind = store.kind
-        if (study := study or kind.studies[0]) not in kind.studies:
+        kind, pictured = store.kind, bool(len(store.arrays))
+        studies = kind.studies
+        if store.has_records:
+            studies = (*["inputs"] * pictured, "ablations", "models", "groups")
+        if (study := study or studies[0]) not in studies:
             raise InputError(
-                f"Expected a study of {', '.join(kind.studies)} for `{kind.name}`, found `{study}`."
+                f"Expected a study of {', '.join(studies)} for `{kind.name}`, found `{study}`."
             )
+        baselines = BASELINES if store.has_records else kind.baselines
         arms, scratch = (
-            arms_of(study, recipe, cnn, models or kind.baselines),
+            arms_of(
+                study,
+                recipe,
+                cnn,
+                models or baselines,
+                store.has_records and has_signals(store.histories_of(one_row_each(rows[:200]))),
+            ),
             project.artifact("checkpoints") / "compare",
         )
         for arm in arms.values():  # a wrong name should not surface after an hour

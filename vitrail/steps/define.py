@@ -14,7 +14,8 @@ FORMAT = 1
 def resolved_files(project: Project, config: Config) -> dict[Path, bytes]:
     """Each step gets only the settings that it uses, so a change reruns no more than it must."""
     data = {"kind": config.problem.kind, "data": config.data.model_dump(exclude={"window"})}
-    window = config.data.window
+    window, recipe = config.data.window, config.data.record_recipe(config.kind)
+    read = recipe.inputs if recipe else []
     by_step: dict[str, Json] = {
         "scan": data,
         "ingest": data,
@@ -22,7 +23,17 @@ def resolved_files(project: Project, config: Config) -> dict[Path, bytes]:
         "split": {
             "split": config.split.model_dump(),
             "basis": config.data.model_dump(
-                include={"patient", "label", "annotation", "label_map", "exclude", "image"}
+                include={
+                    "patient",
+                    "label",
+                    "annotation",
+                    "label_map",
+                    "exclude",
+                    "image",
+                    "time",
+                    "event",
+                    "visits",
+                }
             ),
         },
         "audit": data | {"audit": config.audit.model_dump()},
@@ -30,7 +41,7 @@ def resolved_files(project: Project, config: Config) -> dict[Path, bytes]:
             "problem": config.problem.name,
             "train": config.train.model_dump() | {"goals": config.problem.goals},
             "bag": config.data.bag,
-            "columns": config.data.read_by_model,
+            "columns": [own for own in config.data.read_by_model if own not in read],
             "ct_window": [window.center - window.width / 2, window.center + window.width / 2],
         },
         "evaluate": config.evaluation.model_dump(),

@@ -19,7 +19,6 @@ from vitrail.data.split import split_cases
 from vitrail.data.store import known_cases, reusable
 from vitrail.errors import InputError
 from vitrail.files import Json
-from vitrail.kinds import KINDS
 from vitrail.kinds.base import Kind, TargetRules
 from vitrail.monitoring.changes import changes_between
 from vitrail.problem.config import Config, load_config
@@ -45,7 +44,7 @@ class Delivery:
 
 def receive(project: Project, path: Path) -> Delivery:
     config = load_config(project.params)
-    data, kind = config.data, KINDS[config.problem.kind]
+    data, kind = config.data, config.kind
     manifest = open_delivery(path, data, project.root)
     inventory = take_inventory(
         manifest, data, kind, Cache(project.cache, writable=False), kept_out(project)
@@ -84,7 +83,7 @@ def _last(project: Project, config: Config) -> Inventory | None:
     with suppress(InputError, OSError):
         return Inventory.load(project.artifact("scan"))
     with suppress(InputError):
-        return own_inventory(project, config.data, KINDS[config.problem.kind], keep=False)
+        return own_inventory(project, config.data, config.kind, keep=False)
     return None
 
 

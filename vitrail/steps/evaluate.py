@@ -1,7 +1,7 @@
 """Score the candidate and its opponent on the test set."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -34,8 +34,9 @@ if TYPE_CHECKING:
 
 
 def evaluate(project: Project) -> None:
-    from vitrail.models.predictor import load_predictor
+    from vitrail.models.predictor import images_among, load_predictor
     from vitrail.release.probing import Probe
+    from vitrail.release.reliance import beside_yardsticks, reliance
 
     config, store = step_config(project, "evaluate"), open_store(project)
     cases, folder = cases_with_sides(project, store), project.artifact("evaluate")
@@ -44,34 +45,43 @@ def evaluate(project: Project) -> None:
         str(identity_of(trained_bundle(project))),
     )
     predictor = load_predictor(trained_bundle(project), candidate)
-    test_set = sha256_json(sorted(zip(test.sources, test.target, strict=True)))
+    test_set = sha256_json(sorted(zip(test.sources, test.target, test.record, strict=True)))
     digests = read_record(project.external_pin, PIN_FORMAT)["sets"]
     _record_use(project, candidate, {"test_set": test_set, "external": list(digests.values())})
-    images = store.images_of(test)
-    results, places = _examine(predictor, images, test)
+    inputs = store.inputs_of(test)
+    results, places = _examine(predictor, inputs, test)
     tested = Tested(predictor.bundle.kind, results, test.target, test.unit)
     opponent = read_record(project.opponent_pin, PIN_FORMAT)["bundle"]
     rival, obstacle = (
-        _rival(project, opponent, predictor, images, test) if opponent else (None, None)
+        _rival(project, opponent, predictor, inputs, test) if opponent else (None, None)
     )
 
     groups = pd.DataFrame(
         {name: test[group_column(name)] for name in store.bands}, index=test.index
     )
     attributes, acquisition = groups[store.attributes], groups.drop(columns=store.attributes)
-    sources = test.sources.explode()
-    measures = store.arrays.loc[sources, MEASURES].groupby(sources.index).mean()
+    sources = test.sources.explode().dropna()
+    measures = store.arrays.loc[sources, MEASURES].groupby(sources.index).mean().reindex(test.index)
     kind = predictor.bundle.kind
     estimates, details = tested.assess(
-        attributes, pd.concat([acquisition, _thirds(measures)], axis=1), rival
+        attributes,
+        pd.concat(
+            [acquisition, _thirds(measures.dropna(axis=1, how="all")), results.filter(["lacks"])],
+            axis=1,
+        ),
+        rival,
     )
 
-    probe = Probe(predictor, tested, images)
+    probe = Probe(predictor, tested, inputs)
     estimates += probe.stress(config["stress_cases"])
     details["explanations"], pictures = probe.explanations(config["explained_cases"])
     elsewhere, counts = evaluate_elsewhere(project, config["external"], predictor)
     details["external"] = {name: own | {"digest": digests[name]} for name, own in counts.items()}
     details |= tested.goals_met() | {"latency": probe.latency(), "test_set": test_set}
+    details["yardsticks"] = list(
+        beside_yardsticks(predictor, tested, map(predictor.prepare, inputs))
+    )
+    details["reliance"] = list(reliance(predictor, tested, inputs, store.attributes))
     details["about"] = _about(predictor.bundle, cases)
 
     per_case = test.filter(["case", "patient", "partner", "source", "target"]).join(tested.results)
@@ -79,7 +89,7 @@ def evaluate(project: Project) -> None:
     shown = [
         own
         | {
-            "sources": test.sources[n],
+            "sources": [*test.sources[n], *filter(None, [test.record[n]])],
             "truth": kind.in_words(test.target[n]),
             "decision": per_case.prediction[n],
         }
@@ -87,8 +97,13 @@ def evaluate(project: Project) -> None:
     ]
     write_record(folder / PICTURES, CARD_FORMAT, {"pictures": shown})
     seen = [
-        image_traits([own] * kind.watches_pixels, case[0])
-        for own, case in zip(measures.to_dict("records"), images, strict=True)
+        (
+            image_traits([own] * kind.watches_pixels, images[0])
+            if (images := images_among(case))
+            else {}
+        )
+        | (predictor.traits(predictor.prepare(case)) if store.has_records else {})
+        for own, case in zip(measures.to_dict("records"), inputs, strict=True)
     ]
     traits = all_traits(seen, places, groups, store.attributes)
     Sample.of(results, traits, test.patient, anonymous=False).save(
@@ -123,10 +138,10 @@ def _record_use(project: Project, candidate: str, used: Json) -> None:
 
 
 def _examine(
-    predictor: "Predictor", images: list[list[Image]], test: pd.DataFrame
+    predictor: "Predictor", inputs: list[list[Any]], test: pd.DataFrame
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     return predictor.examine(
-        map(predictor.prepare, progress("scoring", len(images), images), test.target)
+        map(predictor.prepare, progress("scoring", len(inputs), inputs), test.target)
     )
 
 
@@ -134,14 +149,22 @@ def _rival(
     project: Project,
     identity: str,
     challenger: "Predictor",
-    images: list[list[Image]],
+    inputs: list[list[Any]],
     test: pd.DataFrame,
 ) -> tuple[Scored | None, str | None]:
     """The opponent's results, or why there are none."""
     predictor = open_predictor(project, identity)
     opponent, candidate = predictor.bundle, challenger.bundle
     if not candidate.kind.comparable(opponent.kind):
-        return None, "it was trained for another kind or other classes"
+        return None, "it was trained for another kind, other classes or another horizon"
+    if opponent.records and (why := opponent.records.shortfall(candidate.records)):
+        return None, why
+    if (
+        opponent.takes_images
+        and not all(test.sources)
+        and not (opponent.records and any(test.sources))
+    ):
+        return None, "it needs images that these cases lack"
     if predictor.scale != challenger.scale:
         return None, "its figures are on another scale (data.window)"
     if opponent.decoding != candidate.decoding:
@@ -152,10 +175,14 @@ def _rival(
     if (opponent.stacks, opponent.bag_column) != (candidate.stacks, candidate.bag_column):
         return None, "it takes another sort of case (single images, volumes, or data.bag)"
     if refusal := next(
-        filter(None, (predictor.refusal(own) for case in images for own in case)), None
+        filter(
+            None,
+            (predictor.refusal(own) for case in inputs for own in case if isinstance(own, Image)),
+        ),
+        None,
     ):
         return None, f"an image {refusal}"
-    return candidate.kind.scored(_examine(predictor, images, test)[0], test.target), None
+    return candidate.kind.scored(_examine(predictor, inputs, test)[0], test.target), None
 
 
 def _thirds(measures: pd.DataFrame) -> pd.DataFrame:
@@ -170,6 +197,8 @@ def _about(bundle: Bundle, cases: pd.DataFrame) -> Json:
     return {
         "backbone": bundle.backbone,
         "size": bundle.preprocessing["size"],
+        "records": bundle.records
+        and {k: getattr(bundle.records, k) for k in ("events", "inputs", "until", "start")},
         "sides": {
             k: {"cases": len(own), "patients": own.unit.nunique()} for k, own in by_side.items()
         },

@@ -15,9 +15,9 @@ from vitrail.data.delivery import open_delivery
 from vitrail.data.digests import Cache
 from vitrail.data.inventory import take_inventory
 from vitrail.data.split import linked
+from vitrail.data.store import with_histories
 from vitrail.errors import InputError
 from vitrail.files import Json, json_bytes, sha256_json
-from vitrail.kinds import KINDS
 from vitrail.problem.config import Config
 from vitrail.project.layout import Project
 from vitrail.project.sides import read_sides
@@ -46,10 +46,8 @@ def external_pin(project: Project, config: Config) -> bytes:
     for name, path in _paths(project, config.evaluation.external):
         cache = Cache(project.cache / f"external-{sha256_json(name)[:8]}")
         manifest = open_delivery(path, config.data, project.root)
-        inventory = take_inventory(
-            manifest, config.data, KINDS[config.problem.kind], cache, kept_out(project)
-        )
-        if not inventory.has_images:
+        inventory = take_inventory(manifest, config.data, config.kind, cache, kept_out(project))
+        if config.data.has_images and not inventory.has_images:
             raise InputError(
                 f"params.yaml: evaluation.external.{name}: expected its images beside {path}, as "
                 "data.image says, and found none. Put them there."
@@ -102,8 +100,9 @@ def evaluate_elsewhere(
                 "other people have the same ids, give this set's ids a prefix."
             )
         used = kind.compose(used.assign(unit=linked(used.namesakes, used.namesakes, used.copies)))
+        images = (map(export.image, own) for own in used.sources)
         results = predictor.score(
-            (list(map(export.image, own)) for own in used.sources), used.target
+            with_histories(export.contents.records, used, images), used.target
         )
         found = Engine(kind.scored(results, used.target), used.unit).overall(["external"])
         estimates += [replace(estimate, group={"external set": name}) for estimate in found]

@@ -13,10 +13,12 @@ from vitrail.data.digests import Cache, digest_sources
 from vitrail.data.split import sides_in_use
 from vitrail.data.store import Store
 from vitrail.errors import InputError
-from vitrail.files import Json, json_bytes, read_record, sha256_json
+from vitrail.files import Json, json_bytes, read_record, sha256_file, sha256_json
 from vitrail.project.layout import Project
 from vitrail.project.shelf import published
 from vitrail.project.sides import record_sides
+from vitrail.records.design import MODELS
+from vitrail.records.packing import RECORDS
 from vitrail.release.ledger import read_ledger
 from vitrail.release.registry import PIN_FORMAT
 from vitrail.steps.prepare import cases_with_sides
@@ -38,12 +40,12 @@ def weights_pin(project: Project, weights: str | None) -> bytes:
 def training_rows(project: Project, store: Store, config: Json) -> pd.DataFrame:
     cases = cases_with_sides(project, store)
     rows = cases[cases.side.isin(["train", "validation"])]
-    if not rows.source.iloc[0]:
+    if not any(rows.source) and config["train"]["model"] not in MODELS:
         raise InputError("params.yaml: data.image: training needs images. Say where they are.")
     if config["columns"]:
         raise InputError(
-            f"params.yaml: a `{store.kind.name}` model reads images only, and would ignore "
-            f"{quoted(config['columns'])}. Remove data.inputs and data.text to train."
+            f"params.yaml: a `{store.kind.name}` model would ignore {quoted(config['columns'])}. "
+            "Remove that from data.inputs or data.text to train."
         )
     record_sides(project, sides_in_use(cases))  # a split with an accepted leak is not yet on record
     return rows
@@ -66,6 +68,7 @@ def make_job(
     replay = None if recipe.replay is None else _replay(project, store, recipe.replay)
     pin = weights_pin(project, recipe.weights).decode()
     inputs = [config, vars(recipe), pin, store.data_version, rows.side.tolist(), store.bands]
+    inputs += [sha256_file(store.folder / RECORDS)] if store.has_records else []
     folder = parent / sha256_json([*inputs, vars(store.recipe), store.kind.record()])[:16]
     folder.mkdir(parents=True, exist_ok=True)
     timed = recipe.max_minutes and not replay
@@ -83,8 +86,9 @@ def make_job(
 
 
 def pretrained_part(store: Store, model: str) -> str | None:
-    used = store.cases.source[store.cases.problem == ""]
-    return store.kind.pretrained_part(model, volumes=len(store.arrays["shape"][used.iloc[0]]) == 4)
+    used = store.cases.source[(store.cases.problem == "") & (store.cases.source != "")]
+    shapes = store.arrays["shape"][used[:1]]
+    return store.kind.pretrained_part(model, volumes=any(len(shape) == 4 for shape in shapes))
 
 
 def forget_other_jobs(job: Job) -> None:

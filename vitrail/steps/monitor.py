@@ -147,7 +147,7 @@ def check_batch(project: Project, source: Path) -> Json:
         if (cells := manifest.column(column)) is not None:
             groups[column] = to_groups(column, cells, data.missing, edges)
     traits = all_traits(batch.traits, batch.places, groups, reference.columns("population"))
-    sample = Sample.of(batch.results, traits, patients, patients.eq(manifest.images).any())
+    sample = Sample.of(batch.results, traits, patients, patients.eq(_stand_ins(manifest)).any())
     rate = config.monitor.false_alarm_rate * look_share(1)
     found = drift.look(reference, sample, len(sample), config.monitor.min_shift, rate)
     alarms = found.alarms + drift.unreadable_shift(len(batch.unreadable), len(rows))
@@ -171,8 +171,12 @@ def record_alerts(project: Project, result: Json) -> None:
 
 
 def _patients(manifest: Manifest, column: str | None) -> pd.Series:
-    ids = manifest.column(column)
-    return manifest.images if ids is None else ids.mask(ids == "", manifest.images)
+    ids, own = manifest.column(column), _stand_ins(manifest)
+    return own if ids is None else ids.mask(ids == "", own)
+
+
+def _stand_ins(manifest: Manifest) -> pd.Series:
+    return manifest.images.mask(manifest.images == "", "row " + manifest.images.index.astype(str))
 
 
 def _require_patients(
@@ -180,7 +184,7 @@ def _require_patients(
 ) -> None:
     if (count := patients.nunique()) < drift.MIN_PATIENTS:
         raise InputError(
-            f"{where}: expected images of at least {drift.MIN_PATIENTS} patients to tell drift "
+            f"{where}: expected cases of at least {drift.MIN_PATIENTS} patients to tell drift "
             f"from chance, found {counted(count, 'patient')}. Gather more."
             + (f" Not readable: {some(unreadable, 3)}." if unreadable else "")
         )

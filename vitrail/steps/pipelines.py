@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from vitrail.errors import InputError, VitrailError
 from vitrail.files import Json, json_bytes, write_if_changed
-from vitrail.kinds import KINDS
 from vitrail.monitoring.alerts import post
 from vitrail.problem.config import load_config
 from vitrail.problem.pipelines import Pipeline, load_pipelines
@@ -43,7 +42,7 @@ def data_state(project: Project) -> str:
     waiting = [own.params for own in pipelines if "new_data" in own.triggers] or [{}]
     configs = [load_config(project.params, params) for params in waiting]
     for config in {own.data.model_dump_json(): own for own in configs}.values():
-        files = own_inventory(project, config.data, KINDS[config.problem.kind]).files()
+        files = own_inventory(project, config.data, config.kind).files()
         digest.update(b"".join(files.values()))
     return digest.hexdigest()
 

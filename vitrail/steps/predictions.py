@@ -6,7 +6,6 @@ from pathlib import Path
 from vitrail.data.predictions import Predictions, paired, read_predictions
 from vitrail.errors import InputError
 from vitrail.files import Json, sha256_file
-from vitrail.kinds import KINDS
 from vitrail.kinds.base import Goals
 from vitrail.problem.config import Config, load_table_config
 from vitrail.project.key import has_key
@@ -41,7 +40,7 @@ def review_table(
     if threshold is not None and not 0 <= threshold <= 1:
         raise InputError(f"--threshold: expected a probability from 0 to 1, found {threshold:g}.")
     config = load_table_config(project.params)
-    data, kind = config.data, KINDS[config.problem.kind]
+    data, kind = config.data, config.kind
     own, rival = read_predictions(path, data, kind, threshold), None
     if champion:
         results = paired(own, read_predictions(champion, data, kind, threshold, grouped=False))

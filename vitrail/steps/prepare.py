@@ -18,7 +18,6 @@ from vitrail.data.split import (
 )
 from vitrail.data.store import Store
 from vitrail.files import sha256_json, write_bytes
-from vitrail.kinds import KINDS
 from vitrail.kinds.base import Kind
 from vitrail.problem.config import Data, Split
 from vitrail.project import database
@@ -38,7 +37,8 @@ SYNTHETIC_MANIFEST = "synthetic/manifest.csv"  # as the starter params.yaml has 
 
 def data_settings(project: Project, step: str) -> tuple[Data, type[Kind]]:
     config = step_config(project, step)
-    return Data.model_validate(config["data"]), KINDS[config["kind"]]
+    data = Data.model_validate(config["data"])
+    return data, data.kind_for(config["kind"])
 
 
 def open_store(project: Project) -> Store:

@@ -29,7 +29,7 @@ from vitrail.training.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
-_NUMERIC = ("torch", "timm", "monai", "numpy", "pandas", "pillow", "scipy", "optuna")
+_NUMERIC = ("torch", "timm", "monai", "numpy", "pandas", "pillow", "scipy", "optuna", "lightgbm")
 
 
 def reproduce(project: Project, model: str, keep: bool) -> Json:
@@ -100,8 +100,11 @@ def _weights(*bundles: Path) -> Json:
         (first[name].double() - second[name].double()).abs().max().item()
         for name in first
         if first[name].numel()
+        and first[name].is_floating_point()
+        and first[name].shape == second[name].shape
     ]
-    return {"identical": not any(gaps), "weight_difference": max(gaps)}
+    identical = all(own.equal(second[name]) for name, own in first.items())
+    return {"identical": identical, "weight_difference": max(gaps)}
 
 
 def _scores(store: Store, test: pd.DataFrame, *bundles: Path) -> Json:
@@ -110,7 +113,7 @@ def _scores(store: Store, test: pd.DataFrame, *bundles: Path) -> Json:
     test, results, metrics = store.kind.compose(one_row_each(test)), [], []
     for folder in bundles:
         predictor = load_predictor(folder)
-        results.append(predictor.score(store.images_of(test), test.target))
+        results.append(predictor.score(store.inputs_of(test), test.target))
         scored = predictor.bundle.kind.scored(results[-1], test.target)
         headline = next(Engine(scored, test.unit).overall(["level"]))
         metrics.append({key: getattr(headline, key) for key in ("name", "value", "low", "high")})

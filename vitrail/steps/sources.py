@@ -16,6 +16,7 @@ def source_digests(project: Project, version: int) -> list[Json]:
     cases = cases_of(
         archive, archive.listing(ledger, ledger.models[ledger.require_kept(version)]["archive"])
     )
+    cases = cases.assign(source=cases.source.mask(cases.source == "", cases.record))
     used = cases[cases.side != ""].drop_duplicates("source").sort_values("source")
     return [
         {"sha256": source, "side": side}

@@ -6,7 +6,6 @@ from pathlib import Path
 from vitrail.backends.dvc import inspect_stages
 from vitrail.errors import InputError
 from vitrail.files import holds
-from vitrail.kinds import KINDS
 from vitrail.problem.config import Config, load_config
 from vitrail.project.code import code_stamp
 from vitrail.project.layout import Project
@@ -68,5 +67,5 @@ def staleness(
 def _sources_changed(project: Project, config: Config) -> bool:
     if awaits_synthetic_cohort(project, config.data):
         return True
-    files = own_inventory(project, config.data, KINDS[config.problem.kind]).files()
+    files = own_inventory(project, config.data, config.kind).files()
     return not all(holds(project.artifact("scan") / name, new) for name, new in files.items())

@@ -116,11 +116,16 @@ def _evidence(project: Project, store: Store, job: Job, bundle: Path, record: Js
 
 def _summarise(record: Json, metric: str) -> None:
     plan, reached, levels = record["used"], record["reached"], dict(record["validation"])
-    log.info(
-        "  %s steps (%.1f epochs) of %s at %s px, learning rate %g, %s.",
-        *(reached["steps"], reached["epochs"], plan["batch_size"], plan["image_size"]),
-        *(plan["learning_rate"], "mirrored" if plan["mirror"] else "never mirrored"),
-    )
+    if reached["steps"]:
+        sides = "mirrored" if plan["mirror"] else "never mirrored"
+        log.info(
+            "  %s steps (%.1f epochs) of %s%s, learning rate %g%s.",
+            *(reached["steps"], reached["epochs"], plan["batch_size"]),
+            f" at {plan['image_size']} px" * bool(plan["image_size"]),
+            *(plan["learning_rate"], f", {sides}" * bool(plan["image_size"])),
+        )
+    if "rounds" in reached:
+        log.info("  %s rounds of boosting.", reached["rounds"])
     if (overall := levels.pop("everyone", None)) is not None:
         worst = f", and {min(levels.values()):.3f} in its worst group" if levels else ""
         how = "Cross-validated" if "cross_validation" in record else "Validation"

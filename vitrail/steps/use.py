@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vitrail.data.delivery import is_manifest, open_files, open_manifest, open_pairs
+from vitrail.data.events import event_files
 from vitrail.data.manifest import Manifest, source_paths
+from vitrail.data.record_delivery import open_records
 from vitrail.errors import InputError
 from vitrail.files import Json, require_folder
 from vitrail.models.bundle import Bundle
@@ -30,7 +32,11 @@ def open_bundle(project: Project, identity: str) -> Bundle:
 
 
 def open_input(
-    project: Project, source: Path, bundle: Bundle, fixed: Path | None = None
+    project: Project,
+    source: Path,
+    bundle: Bundle,
+    fixed: Path | None = None,
+    events: Path | None = None,
 ) -> Manifest:
     """Where a case has several images, the table has a column for each after the first."""
     others = bundle.kind.roles[1:]
@@ -38,8 +44,18 @@ def open_input(
         raise InputError(f"--fixed is for registration, and this is a `{bundle.kind.name}` model.")
     if others and not fixed:
         return open_pairs(source, bundle.kind.roles)
+    if events and not (bundle.records and bundle.records.events):
+        raise InputError("--events: this model reads none. Leave it out.")
+    if bundle.records:
+        data = load_config(project.params).data
+        return open_records(
+            source, data, project.root, bundle.records, events, bundle.takes_images, bundle.stacks
+        )
     if is_manifest(source):
-        manifest = open_manifest(source, load_config(project.params).data, project.root)
+        data = load_config(project.params).data
+        manifest = open_manifest(
+            source, data.model_copy(update={"events": None, "inputs": []}), project.root
+        )
     else:
         manifest = open_files(source, series=bundle.stacks)
     given = dict.fromkeys(others, str(fixed and fixed.absolute()))
@@ -60,12 +76,13 @@ def predict(
     explain: bool = False,
     fixed: Path | None = None,
     as_nifti: bool = False,
+    events: Path | None = None,
 ) -> Json:
     """Write predictions for a file, a folder or a manifest. Unreadable files get no row."""
     ledger = read_ledger(project)
     version = ledger.require_kept(ledger.resolve(model))
     bundle = open_bundle(project, identity := ledger.identity(version))
-    kind, manifest = bundle.kind, open_input(project, source, bundle, fixed)
+    kind, manifest = bundle.kind, open_input(project, source, bundle, fixed, events)
     if as_nifti and not kind.writes_files:
         raise InputError(f"--nifti: a `{kind.name}` model writes no images. Leave it out.")
 
@@ -82,7 +99,11 @@ def predict(
 
     def score(saving: Saving | None) -> "ScoredBatch":
         address = ray_address(project)
-        if address and not (maps or saving) and len(manifest.images) >= _WORTH_A_CLUSTER:
+        if (
+            address
+            and not (maps or saving or bundle.records)
+            and len(manifest.images) >= _WORTH_A_CLUSTER
+        ):
             return score_on(address, published(project, identity), bundle, manifest)
         predictor = open_predictor(project, identity)
         return (
@@ -106,7 +127,7 @@ def predict(
         "explanations": maps and str(maps),
         "predictions": len(batch.inputs),
         "unreadable": batch.unreadable,
-        "remarks": kind.remarks(batch.results),
+        "remarks": kind.remarks(batch.results) + batch.lacking(),
         "synthetic": bundle.origin["synthetic"],
     }
 
@@ -122,7 +143,8 @@ def _check_output(project: Project, source: Path, manifest: Manifest, out: Path)
     if not out.exists():
         return
     own = source_paths(load_config(project.params).data, project.root)[0]
-    sources = [source, own, *(manifest.root / name for name in manifest.images)]
+    own_events = event_files(manifest.events) if manifest.events else []
+    sources = [source, own, *own_events, *(manifest.root / name for name in manifest.images)]
     if any(path.exists() and path.samefile(out) for path in sources):
         raise InputError(
             f"--out {out}: that is source data, which is never changed. Pick a new file."

@@ -19,7 +19,6 @@ from vitrail.evidence.difference import cases_of, compare_cases
 from vitrail.evidence.pack_check import check_pack, open_pack, rows_in
 from vitrail.evidence.rules import Report
 from vitrail.files import Json, read_record
-from vitrail.kinds import KINDS
 from vitrail.problem.config import Data, load_config
 from vitrail.problem.values import public_key as checked_key
 from vitrail.project.access import note_access
@@ -135,11 +134,18 @@ def _source_faults(project: Project, ledger: Ledger, version: int) -> Iterator[s
     listing = archive.listing(ledger, ledger.models[version]["archive"])
     then, job = cases_of(archive, listing), read_record(archive.path(listing[JOB]), 1)
     data = Data.model_validate(
-        job["data"] | config.data.model_dump(include={"manifest", "root", "image", "annotation"})
+        job["data"]
+        | config.data.model_dump(
+            include={"manifest", "root", "image", "annotation", "events", "hierarchy"}
+        )
     )
     unknown = Cache(project.cache / "none", writable=False)
     inventory = take_inventory(
-        own_manifest(data, project.root), data, KINDS[job["kind"]], unknown, kept_out(project)
+        own_manifest(data, project.root),
+        data,
+        data.kind_for(job["kind"]),
+        unknown,
+        kept_out(project),
     )
     rows, bands = (
         inventory.rows,
@@ -150,7 +156,7 @@ def _source_faults(project: Project, ledger: Ledger, version: int) -> Iterator[s
         for c, own in bands.items()
     }
     arrays = pd.read_parquet(archive.path(listing[f"{STORE}/arrays.parquet"]))
-    root, kind = source_paths(data, project.root)[1], KINDS[job["kind"]]
+    root, kind = source_paths(data, project.root)[1], data.kind_for(job["kind"])
     now = rows.assign(
         target=read_annotations(rows, root, arrays, kind, data.target_rules, then).target,
         case=key.pseudonyms("case", inventory.case_ids()),
@@ -158,12 +164,15 @@ def _source_faults(project: Project, ledger: Ledger, version: int) -> Iterator[s
         **groups,
     )
     removed, _, changed = compare_cases(then[then.side != ""], now.reset_index(drop=True))
-    names = pd.Series(rows.image.to_numpy(), now.case)
+    names = pd.Series(
+        rows.image.mask(rows.image == "", "row " + rows.index.astype(str)).to_numpy(), now.case
+    )
     for column, own in changed.items():
         if own.any():
             files = then.case[own.index[own]].map(names).fillna("a renamed file").tolist()
             what = f"`{column}` was changed in the manifest{' or its file' * bool(data.annotation)}"
             what = "the source file was changed or is missing" if column == "image" else what
+            what = "the events or data.inputs were changed" if column == "record" else what
             count = counted(len(files), "case")
             yield f"For {count} of version {version}, {what}: {some(files, 3)}."
     if len(removed):

@@ -103,7 +103,7 @@ def _carry_out(project: Project, patient: str, who: Decider) -> None:
             own = {model["version"] for model in models if sides & set(model["sides"])}
             entry[name] = sorted({*own, *earlier.get(name, [])})
         who.record(project, entry | {"event": "withdrawn"})
-        drop_pictures(project, lambda source: source in traces.sources)
+        drop_pictures(project, lambda source: source in traces.sources | traces.records)
         holdings = places.holdings(traces)
         for own_holding in holdings:
             own_holding.erase()

@@ -78,7 +78,7 @@ def load_cases(
     sharing: int = 1,
 ) -> Cases:
     """`table` has each case's `sources`. `sharing` processes use this machine's memory."""
-    images = list(store.images(table.sources.explode()))
+    images = list(store.images(table.sources.explode().dropna()))
     counts = np.array([preprocessing.frame_count(image.pixels.shape) for image in images])
     size = preprocessing.size
     channels = size if preprocessing.layout == "volume" else max(i.pixels.shape[-1] for i in images)
@@ -105,6 +105,7 @@ def load_cases(
     ):
         frames, on_disk = frames.to(device), False
     files = table.sources.map(len).to_numpy()
-    first = files.cumsum() - files
-    table = table.assign(start=starts[first], count=np.add.reduceat(counts, first))
+    ends = np.r_[0, counts.cumsum()][np.r_[0, files.cumsum()]]
+    # A case without an image is given some frame, which its model must pass over.
+    table = table.assign(start=ends[:-1] * (files > 0), count=np.diff(ends).clip(min=1))
     return Cases(table, frames, streamed=on_disk or frames.device.type != device.type)

@@ -5,8 +5,19 @@ from dataclasses import replace
 
 import pandas as pd
 
+from vitrail.errors import InputError
 from vitrail.files import Json
 from vitrail.networks.backbone import VOLUME_VIT
+from vitrail.records.design import (
+    DEFAULT,
+    ENSEMBLE,
+    EXTRA_TREES,
+    LINEAR,
+    MODELS,
+    TREES,
+    ablations,
+    design_of,
+)
 from vitrail.training import validation
 from vitrail.training.job import FINAL, Events, Job
 from vitrail.training.plan import last_only
@@ -15,13 +26,53 @@ from vitrail.training.team import Team
 from vitrail.training.trainer import PRETRAINING_SHARE, open_session
 
 
-def arms_of(study: str, recipe: Recipe, cnn: str, models: Sequence[str]) -> dict[str, Recipe]:
+def arms_of(
+    study: str, recipe: Recipe, cnn: str, models: Sequence[str], signals: bool = False
+) -> dict[str, Recipe]:
     base = replace(recipe, trials=0, folds=0, replay=None)
+    others = {
+        name: replace(
+            base,
+            model=name,
+            weights=None,
+            learning_rate=None,
+            options={},
+            pretrain=base.pretrain if name not in MODELS else "none",
+        )
+        for name in models
+    }
     if study == "models":
-        others = {
-            name: replace(base, model=name, weights=None, learning_rate=None) for name in models
-        }
         return others | {recipe.model: base}
+    if study == "inputs":
+        if recipe.model in MODELS:
+            raise InputError(
+                "`compare inputs` sets images beside records, and this model sees no images."
+            )
+        return {
+            "images alone": replace(base, images_only=True),
+            "record alone": replace(
+                base,
+                model=DEFAULT,
+                weights=None,
+                learning_rate=None,
+                options={},
+                method="full",
+                pretrain="none",
+            ),
+            "both": base,
+        }
+    if study == "ablations":
+        network = (
+            replace(base, model=recipe.options.get("preset", DEFAULT))
+            if recipe.model in (ENSEMBLE, TREES, EXTRA_TREES, LINEAR)
+            else base
+        )
+        without = ablations(design_of(network.model, recipe.options), signals)
+        arms = {
+            f"{network.model}, {k}": replace(network, options=recipe.options | own)
+            for k, own in without.items()
+        }
+        return others | {recipe.model: base, network.model: network} | arms
     if study == "methods":
         return {method: replace(base, method=method) for method in ("linear", "lora", "full")}
     if study == "groups":

@@ -28,6 +28,7 @@ class Batch:
     owners: Tensor  # for each frame, a place in `cases`
     noise: Tensor  # (frames, draws), uniform; the frames of a case share it
     ends: NDArray[np.intp]  # of each case's frames
+    places: NDArray[np.intp]  # of the frames, among all
 
     def split(self, parts: int) -> Iterator["Batch"]:
         """Into smaller ones, for when the whole does not fit in memory."""
@@ -39,7 +40,14 @@ class Batch:
             start = self.ends[first - 1] if first else 0
             at, ends = slice(start, self.ends[last - 1]), self.ends[first:last] - start
             owners = self.owners[at] - int(first)
-            yield Batch(self.cases[first:last], self.frames[at], owners, self.noise[at], ends)
+            yield Batch(
+                self.cases[first:last],
+                self.frames[at],
+                owners,
+                self.noise[at],
+                ends,
+                self.places[at],
+            )
 
 
 class Feed:
@@ -79,7 +87,7 @@ class Feed:
             index = self._moved(index)
         parts = (chosen, self.cases.frames[index], owners, noise[owners])
         cases, frames, owned, draws = (self._moved(torch.as_tensor(part)) for part in parts)
-        return Batch(cases, frames, owned, draws, ends)
+        return Batch(cases, frames, owned, draws, ends, at)
 
     def _moved(self, tensor: Tensor) -> Tensor:
         device = self.team.device

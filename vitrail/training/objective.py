@@ -1,5 +1,7 @@
 """What the loop minimises, and the supervised case of it."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -89,7 +91,9 @@ def sampling_weights(table: pd.DataFrame, kind: Kind, plan: Plan, attributes: li
     """A case is drawn by its rarest class and, if groups are to count alike, by its group."""
     strata = kind.strata(table.target).to_numpy()
     has = np.column_stack([strata, ~strata.any(axis=1)])
-    weights = np.where(has, has.sum(axis=0), np.inf).min(axis=1) ** -plan.balance
+    weights = np.where(has, has.sum(axis=0), np.inf).min(axis=1) ** -(
+        plan.balance * kind.rebalanced
+    )
     if plan.groups != "none":
         codes = group_codes(table, attributes)
         sizes = np.bincount(codes)
@@ -128,6 +132,10 @@ class EarlierAnswers(nn.Module):
         self.share.fill_(share)
 
 
+def _mixed(partners: Tensor, share: Tensor, values: Tensor) -> Tensor:
+    return values.lerp(values[partners], share.view(-1, *[1] * (values.ndim - 1)))
+
+
 class Supervised(OnViews, CaseWise):
     targets: Tensor
 
@@ -136,12 +144,12 @@ class Supervised(OnViews, CaseWise):
         self.kind = kind
         targets = torch.from_numpy(kind.encode(table.target))
         self.register_buffer("targets", targets, persistent=False)
-        self.earlier = EarlierAnswers(targets) if plan.distillation else None
+        self.earlier = EarlierAnswers(targets) if plan.distillation and kind.softens else None
 
     def losses(self, batch: Batch, done: float) -> Tensor:
-        network, targets = self.network, self.targets[batch.cases]
+        targets, mix = self.targets[batch.cases], None
         if batch.frames.ndim == 2:
-            return self.kind.loss(network.decide(batch.frames, batch.owners, len(targets)), targets)
+            return self.case_losses(self.outputs(batch.frames, batch, None), targets)
         frames = self.view(batch, self.plan.token_drop * (done < DROP_UNTIL))
         share = targets.new_zeros(len(targets))
         if self.earlier:
@@ -150,13 +158,21 @@ class Supervised(OnViews, CaseWise):
             # Zhang et al. (2018), with neighbours as partners so that no process needs another.
             partners = (torch.arange(len(frames), device=frames.device) ^ 1) % len(frames)
             share = batch.noise[:, DRAWS - 1] ** (1 / self.plan.mixup) / 2
-            frames = frames.lerp(frames[partners], share.view(-1, 1, 1, 1))
-            targets = targets.lerp(targets[partners], share[:, None])
-        outputs = network(frames, batch.owners, len(targets))
+            mix = partial(_mixed, partners, share)
+            frames, targets = mix(frames), mix(targets)
+        outputs = self.outputs(self.network.encode(frames), batch, mix)
         if self.earlier:
             self.earlier.note(
                 batch.cases, self.kind.probabilities(outputs.detach()), share < _UNMIXED
             )
+        return self.case_losses(outputs, targets)
+
+    def outputs(
+        self, features: Tensor, batch: Batch, mix: Callable[[Tensor], Tensor] | None
+    ) -> Tensor:
+        return self.network.decide(features, batch.owners, len(batch.cases))
+
+    def case_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return self.kind.loss(outputs, targets)
 
     def stepped(self, done: float, team: Team) -> None:

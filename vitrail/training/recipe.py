@@ -30,4 +30,6 @@ class Recipe:
     compile: bool | None = None
     torchrun: str | None = None
     replay: int | None = None
+    options: Json = field(default_factory=dict)
+    images_only: bool = False  # for `compare`
     goals: Json = field(default_factory=dict)  # from `problem`, as `Goals` takes them

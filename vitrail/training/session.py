@@ -55,8 +55,8 @@ class Session(ABC):
         self.table = one_row_each(rows)
         self.journal = Journal(Path(job.folder, "journal"), team.leads)
         self.schedules: dict[str, list[float]] = {}
-        self._shapes = self.store.arrays["shape"][rows.source]
-        self.stacks = len(self._shapes.iloc[0]) == 4
+        self._shapes = self.store.arrays["shape"][rows.source[rows.source != ""]]
+        self.stacks = any(len(shape) == 4 for shape in self._shapes[:1])
         self._unspent = 1.0  # the share of the budget that no fit has been given yet
         if self.recipe.groups != "none" and not self.store.attributes:
             raise InputError("params.yaml: train.groups needs groups. Set data.attributes.")
@@ -94,7 +94,9 @@ class Session(ABC):
         return share * max(self.seconds_left(), 15 * (self.recipe.max_minutes or 0) * self._unspent)
 
     def _has_no_way_up(self) -> bool:
-        training = self.table[self.table.side == "train"].drop_duplicates("unit")
+        training = self.table[
+            (self.table.side == "train") & (self.table.source != "")
+        ].drop_duplicates("unit")
         sample = training[:: 1 + len(training) // _ORIENTATION_SAMPLE]
         grey = self.store.thumbnails(sample.source)["grey"].reshape(-1, 8, 8, 8, 8).mean((2, 4))
         return is_orientation_free(grey.astype(np.float32), self.kind.strata(sample.target))
@@ -108,11 +110,12 @@ class Session(ABC):
         batch_size: int,
         share: float,
         check: Validation | None,
+        seed: int = 0,
     ) -> Json:
         def curves(step: int, values: dict[str, float]) -> None:
             self.events({"run": name, "step": step, "metrics": values})
 
-        feed = Feed(cases, weights, batch_size, objective.draws, self.recipe.seed, self.team)
+        feed = Feed(cases, weights, batch_size, objective.draws, self.recipe.seed + seed, self.team)
         loop = Loop(name, objective, feed, self.journal, curves)
         replay = self.job.replay and self.job.replay["schedules"].get(name, [])
         pace = Pace(objective.plan.steps, self.allowance(share), replay)  # type: ignore[arg-type]

@@ -14,6 +14,7 @@ from vitrail.kinds.base import Goals
 from vitrail.models.bundle import FAMILIARITY, WEIGHTS, Bundle
 from vitrail.training import validation
 from vitrail.training.dense_session import DenseSession
+from vitrail.training.fused_session import FusedSession
 from vitrail.training.job import FINAL, FORMAT, RECORD, REPLAY, Events, Job
 from vitrail.training.plan import Plan, last_only
 from vitrail.training.pooled_session import PooledSession
@@ -26,7 +27,10 @@ _SESSIONS: dict[str, type[Session]] = {"pooled": PooledSession, "dense": DenseSe
 
 
 def open_session(job: Job, rows: pd.DataFrame, team: Team, events: Events) -> Session:
-    return _SESSIONS[Store(Path(job.store)).kind.design](job, rows, team, events)
+    store = Store(Path(job.store))
+    return (FusedSession if store.has_records else _SESSIONS[store.kind.design])(
+        job, rows, team, events
+    )
 
 
 def train_bundle(job: Job, rows: pd.DataFrame, team: Team, events: Events) -> None:
@@ -76,10 +80,17 @@ def train_bundle(job: Job, rows: pd.DataFrame, team: Team, events: Events) -> No
         save_file(state, folder / WEIGHTS)
         session.familiarity(fitted, plan, held_out).save(folder / FAMILIARITY)
         preprocessing = session.for_bundle(plan)
-        decoding, bands = session.store.recipe, session.store.bands
-        Bundle(kind, recipe.model, plan.precision, decoding, preprocessing, bands, origin).save(
-            folder
-        )
+        decoding, bands, records = session.store.recipe, session.store.bands, session.store.records
+        Bundle(
+            kind,
+            recipe.model,
+            plan.precision,
+            decoding,
+            preprocessing,
+            bands,
+            origin,
+            records.recipe if records else None,
+        ).save(folder)
         replay = {key: record[key] for key in ("plan", "from")} | {"schedules": session.schedules}
         write_record(folder / REPLAY, FORMAT, replay)
     write_record(Path(job.folder, RECORD), FORMAT, record)

@@ -1,6 +1,8 @@
 """The one way from a source to pixels, for training, evaluation and prediction alike."""
 
+import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 
 from vitrail.data.decode import dicom, kspace, nifti, pictures, slides, tiff
@@ -22,6 +24,7 @@ __all__ = [
     "is_image",
     "is_series",
     "load_decoders",
+    "looks_like_image",
     "read",
     "read_header",
     "read_source",
@@ -36,6 +39,14 @@ _FORMATS = (
     ("NIfTI", nifti.SIGNATURES, nifti.read_nifti),
     ("HDF5", kspace.HDF5, kspace.read_kspace),
 )
+
+
+def looks_like_image(content: bytes) -> bool:
+    """From its first bytes. Of what is compressed, only NIfTI does."""
+    if content.startswith(b"\x1f\x8b"):
+        with suppress(zlib.error):
+            content = zlib.decompressobj(31).decompress(content[:4096], 8)
+    return is_dicom(content) or any(content.startswith(marks) for _, marks, _ in _FORMATS)
 
 
 def load_decoders() -> None:

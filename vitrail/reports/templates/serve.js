@@ -3,7 +3,7 @@ let latest = 0;
 
 function show(answer) {
   const doubt = answer.unfamiliar
-    ? "This image is unlike those that the model was built on. Do not rely on its scores."
+    ? "This case is unlike those that the model was built on. Do not rely on its scores."
     : answer.abstain
       ? `The model abstains. Not ruled out: ${answer.possible.join(", ") || "no finding"}.`
       : "";
@@ -34,16 +34,18 @@ function show(answer) {
     const link = { href: `data:application/octet-stream;base64,${content}`, download: name, textContent: name };
     by("about").append(" ", Object.assign(document.createElement("a"), link));
   }
-  by("origin").textContent = `Version ${answer.model}, prediction ${answer.id}`;
+  const lacks = answer.lacks?.length ? `. Scored without ${answer.lacks.join(" and ")}` : "";
+  by("origin").textContent = `Version ${answer.model}, prediction ${answer.id}${lacks}`;
   by("result").hidden = false;
 }
 
-async function send(files) {
-  if (!files.length) return;
+async function send(files, bare = false) {
+  if (!files.length && !bare) return;
   const turn = ++latest;
   const body = new FormData();
-  const label = files.length > 1 ? `${files.length} files` : files[0].name;
+  const label = files.length > 1 ? `${files.length} files` : (files[0]?.name ?? "the fields");
   for (const file of files) body.append("file", file, "image");
+  for (const field of document.querySelectorAll(".field")) body.append(field.name, field.value);
   body.append("heat_map", "true");
   // An earlier image's result must never stand beside this one's name.
   by("result").hidden = true;
@@ -65,6 +67,7 @@ by("file").addEventListener("change", (event) => {
   send([...event.target.files]);
   event.target.value = "";
 });
+by("bare")?.addEventListener("click", () => send([], true));
 addEventListener("dragover", (event) => event.preventDefault());
 addEventListener("drop", (event) => {
   event.preventDefault();

@@ -1,0 +1,1 @@
+"""The models that read a record, with or without images."""

@@ -1,0 +1,1 @@
+"""One encoder of event sequences. `records.design` has its options."""
