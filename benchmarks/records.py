@@ -138,7 +138,7 @@ def folds(args, scratch):
             "seconds": time.monotonic() - started,
         }
         for name, peer in peers.items():
-            varies = np.nanstd(features[train], axis=0) > 0
+            varies = pd.DataFrame(features[train]).nunique().to_numpy() > 1
             scores = peer.fit(features[train][:, varies], died[train]).predict_proba(
                 features[test][:, varies]
             )[:, 1]

@@ -1,11 +1,42 @@
 """Synthetic histories, each with a known source of signal."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 from PIL import Image
 from ruamel.yaml import YAML
 
+from vitrail.data.bags import one_row_each
+from vitrail.data.digests import Cache
+from vitrail.data.ingest import ingest
+from vitrail.data.inventory import take_inventory
+from vitrail.data.manifest import own_manifest
+from vitrail.data.split import split_cases
+from vitrail.data.store import Store
+from vitrail.models.predictor import load_predictor
+from vitrail.networks.device import best_device
+from vitrail.problem.config import Split, load_config
+from vitrail.stats.estimates import Engine
+from vitrail.training.job import Job
+from vitrail.training.recipe import Recipe
+from vitrail.training.team import Team
+from vitrail.training.trainer import train_bundle
+
 COLUMNS = ["patient", "time", "code", "value"]
+# By name, a kind and the keys of `data` that ask for it in the clinic's export.
+FORMS = {
+    "outcome": ("records", {}),
+    "next codes": ("records", {"label": None, "next_codes": "ICD10/I??", "horizon": 720}),
+    "forecast": ("records", {"label": None, "forecast": ["lab/marker"], "horizon": 720}),
+    "survival": (
+        "prognosis",
+        {"label": None, "time": "days", "event": "ended", "horizon": [200, 50]},
+    ),
+    "number": ("prognosis", {"label": "score"}),
+    "classes": ("prognosis", {"label": "year 1"}),
+    "trajectory": ("prognosis", {"label": None, "visits": ["year 1", "year 2"]}),
+}
 START = pd.Timestamp("2020-01-01 08:00")
 
 
@@ -115,3 +146,34 @@ def records_project(folder, write=write_clinic, kind="records", **sections):
     params = {"problem": {"name": "test", "kind": kind}, "data": data, **sections}
     YAML(typ="safe").dump(params, folder / "params.yaml")
     return folder
+
+
+class Bench:
+    """Trains on a project's data with no DVC, MLflow or Prefect."""
+
+    def __init__(self, project):
+        config = load_config(project / "params.yaml")
+        data, kind, self.folder = config.data, config.kind, project
+        manifest, nobody = own_manifest(data, project), lambda _, ids: pd.Series(False, ids.index)
+        inventory = take_inventory(manifest, data, kind, Cache(project, False), nobody)
+        ingest(inventory, data, kind, manifest.root, lambda _, ids: ids, project / "store")
+        self.store, self.bag = Store(project / "store"), data.bag
+        split = split_cases(self.store.cases, self.store.kind, Split(test=0.3), {})
+        self.cases = self.store.cases.merge(split, on="case")
+        self.test = one_row_each(self.cases[self.cases.side == "test"])
+        self.inputs, self._count = self.store.inputs_of(self.test), itertools.count()
+
+    def train(self, model, **recipe):
+        (folder := self.folder / f"job {next(self._count)}").mkdir()
+        recipe = Recipe(model, pretrained=False, **{"steps": 3} | recipe)
+        job = Job(
+            str(self.store.folder), str(folder), recipe, None, [-1000, 1000], self.bag, {}, None
+        )
+        rows = self.cases[self.cases.side.isin(["train", "validation"])]
+        train_bundle(job, rows, Team(best_device()), lambda event: None)
+        return load_predictor(folder / "bundle")
+
+    def level(self, predictor):
+        """The headline metric on the test side."""
+        scored = predictor.bundle.kind.scored(predictor.score(self.inputs), self.test.target)
+        return next(Engine(scored, self.test.unit).overall(["level"])).value

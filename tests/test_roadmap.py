@@ -18,6 +18,7 @@ from helpers import (
     vitrail,
     write_manifest,
 )
+from histories import FORMS
 from servers import Server
 from shapes import DENSE
 
@@ -45,7 +46,7 @@ def as_multilabel(project):
 
 
 def test_every_kind_is_taken_through_the_roadmap():
-    assert set(KINDS) == {*POOLED, *DENSE}
+    assert set(KINDS) == {*POOLED, *DENSE, *(kind for kind, _ in FORMS.values())}
 
 
 @pytest.mark.parametrize("kind", POOLED)

@@ -102,6 +102,11 @@ def _in_files(data: Audited) -> Iterator[Finding]:
             )
 
 
+def tells_all(data: Audited, classes: pd.DataFrame, clues: Clues) -> bool:
+    found = held_out_correlation(clues.codes, classes.to_numpy(), data.patients)
+    return bool(found.max() >= LEAK_CORRELATION)
+
+
 def leak_in(
     data: Audited,
     classes: pd.DataFrame,

@@ -8,8 +8,8 @@ import pandas as pd
 from scipy import sparse
 
 from vitrail.audit.clues import Clues, thresholds
-from vitrail.audit.findings import Audited, Finding, finding
-from vitrail.audit.giveaways import LEAK_COVERAGE, leak_in, testable_classes
+from vitrail.audit.findings import Audited, Finding, Severity, finding
+from vitrail.audit.giveaways import LEAK_COVERAGE, leak_in, tells_all, testable_classes
 from vitrail.records.codes import ancestors_of, code_key
 from vitrail.records.history import joined
 from vitrail.stats.association import one_hot
@@ -49,6 +49,10 @@ def find_telling_codes(data: Audited) -> Iterator[Finding]:
     has = (has @ under).tocsc().astype(float)
 
     def leak(subject: str, name: str, clues: Clues) -> list[Finding]:
+        # That an extreme value all but settles the outcome is usual in medicine.
+        severity: Severity = (
+            "block" if clues.are_categories or tells_all(data, classes, clues) else "warn"
+        )
         return list(
             leak_in(
                 data,
@@ -56,7 +60,7 @@ def find_telling_codes(data: Audited) -> Iterator[Finding]:
                 clues,
                 subject,
                 ["code", code_key(name or subject)],
-                "block",
+                severity,
                 _FIX,
                 [name],
             )
@@ -70,7 +74,7 @@ def find_telling_codes(data: Audited) -> Iterator[Finding]:
     for place in sorted(np.flatnonzero(gaps >= LEAK_COVERAGE * 0.9), key=lambda n: -len(names[n])):
         if not any(names[place] in ancestors_of(own, book.parents) for own in found):
             present = has[:, [place]].toarray()[:, 0].astype(np.intp)
-            clues = Clues(one_hot(present), ["is absent", "is there"], present)
+            clues = Clues(one_hot(present), ["is absent", "is there"], present, True)
             if own := leak(f"The code `{names[place]}`", names[place], clues):
                 found[names[place]] = own
     valued = pd.DataFrame(
@@ -145,8 +149,10 @@ def find_faulty_histories(data: Audited) -> Iterator[Finding]:
                 f"No {what} in {counted(rows.sum(), 'row')}: {some(sorted(used.index[rows]), 3)}.",
                 "They are used with what they have. Check that the ids and paths are right.",
             )
-    shared = used[used.groupby("record").patient.transform("nunique") > 1]
-    if len(shared := shared.loc[[records.histories[own].is_personal for own in shared.record]]):
+    shared = used[
+        used.patient.groupby(used.record.map(records.fingerprints)).transform("nunique") > 1
+    ]
+    if len(shared):
         yield finding(
             "duplicate",
             "warn",

@@ -149,13 +149,9 @@ def gather(
 
 def _same_histories(cases: pd.DataFrame, records: Records | None) -> pd.DataFrame:
     """Links between cases that must be one person."""
-    repeated = cases[cases.record.duplicated(keep=False) & (cases.record != "")]
-    own = repeated.loc[
-        [bool(records and records.histories[k].is_personal) for k in repeated.record]
-    ]
-    return pd.DataFrame(
-        {"first": own.alike, "second": own.groupby("record").alike.transform("min")}
-    )
+    marks = cases.record.map(records.fingerprints if records else {}).dropna()
+    alike = cases.alike[marks.index[marks.duplicated(keep=False)]]
+    return pd.DataFrame({"first": alike, "second": alike.groupby(marks).transform("min")})
 
 
 def _require_a_target(rows: pd.DataFrame, labels: pd.DataFrame) -> None:

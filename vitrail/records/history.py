@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 EVENT = np.dtype([("code", "i4"), ("hours", "f4"), ("value", "f4"), ("visit", "i4")])
 AGE = "age"
 HOURS_A_YEAR = 8766
+_PERSONAL = 20  # values
 
 
 @dataclass(frozen=True)
@@ -75,10 +76,11 @@ class History:
     def timed(self) -> int:
         return int(np.count_nonzero(self.events["hours"] >= 0))
 
-    @property
-    def is_personal(self) -> bool:
-        """It has so many measurements that no other patient has the same by chance."""
-        return bool(np.count_nonzero(~np.isnan(self.events["hours"] + self.events["value"])) >= 20)
+    def fingerprint(self) -> str | None:
+        """Of its timed events, if it has so many values that no two patients match by chance."""
+        timed = self.events[~np.isnan(self.events["hours"])]
+        enough = np.count_nonzero(~np.isnan(timed["value"])) >= _PERSONAL
+        return History(timed, self.book).digest() if enough else None
 
 
 def joined(histories: Iterable[History]) -> tuple[NDArray[Any], NDArray[np.intp]]:
@@ -96,6 +98,10 @@ class Records:
     recipe: RecordRecipe
     histories: Mapping[str, History]
     book: Codebook
+
+    @cached_property
+    def fingerprints(self) -> dict[str, str | None]:
+        return {name: own.fingerprint() for name, own in self.histories.items()}
 
     def only(self, digests: Iterable[str]) -> "Records":
         """In a form that depends on nothing but those histories, and keeps no trace of others."""

@@ -142,23 +142,21 @@ class OnEvents(Objective):
         encoded = self.network.events(replace(events, codes=shown, values=values), left_out=0)
         states = encoded.states[events.owners, encoded.slots]
         guesses = (states[imputed] * self.value(codes[imputed])).sum(dim=1)
-        loss: Tensor = functional.cross_entropy(
-            self.code(states[named]), codes[named], reduction="sum"
-        )
+        loss = functional.cross_entropy(self.code(states[named]), codes[named], reduction="sum")
         loss = (loss + (guesses - scores[imputed]).square().sum()) / chosen.sum().clamp(min=1)
         if self.design.long_stay:
             long = (events.column("stay") > _LONG_STAY).any(dim=1).float()
             loss = loss + functional.binary_cross_entropy_with_logits(
                 self.stay(encoded.summary)[:, 0], long
             )
-        return loss
+        return cast(Tensor, loss)
 
     def _byol(self, events: EventBatch) -> Tensor:
         """Grill et al. (2020). The two views each lack their own random events."""
         online = self.predict(self.project(self.network.events(events, left_out=0.3).summary))
         with torch.no_grad():
             target = self.target[1](self.target[0](events, left_out=0.3).summary)
-        return functional.cosine_similarity(online, target).mean().neg().add(1)
+        return 1 - functional.cosine_similarity(online, target).mean()
 
     @torch.no_grad()
     def stepped(self, done: float, team: Team) -> None:

@@ -58,7 +58,10 @@ def batches_of(name: str, file: BinaryIO, wanted: Sequence[str]) -> Iterator[Bat
             ).column_names
             text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
             reader = pyarrow.csv.open_csv(
-                file, pyarrow.csv.ReadOptions(False, _BLOCK_BYTES), parse, text
+                file,
+                pyarrow.csv.ReadOptions(use_threads=False, block_size=_BLOCK_BYTES),
+                parse,
+                text,
             )
             yield from _numbered(reader, delimiter == ";")
     except (pa.ArrowException, UnicodeError) as error:

@@ -52,7 +52,7 @@ class FusedPredictor(Predictor):
         networks = [FusedNetwork(kind, reader, image) for _ in range(count)]
         self.members = Members(kind, reader, bundle.backbone, networks, bundle.precision)
         self.members.load_state_dict(load_file(folder / WEIGHTS))
-        self.members.to(self.device).requires_grad_(False)
+        self.members.to(self.device).requires_grad_(False).eval()
         self.stresses = [
             *[LOST] * reader.recipe.events,
             *[NOISY] * bool(reader.tokeniser.scales),

@@ -1,5 +1,6 @@
 """From a batch of sequences, and any images among them, to one vector for each case."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -82,6 +83,8 @@ class EventEncoder(nn.Module):
             places = block(places, valid, hours, flows if attend else None)
         states, shares = self.norm(places), self._readout(valid, leading)
         summary = (shares[:, None] @ states)[:, 0] + at_head
+        if self.windows:  # one window among hundreds would get too little attention to be noticed
+            summary = summary + states.masked_fill(~valid[..., None], -math.inf).amax(dim=1)
         for flow in reversed(flows):  # rollout (Abnar and Zuidema, 2020)
             shares = (shares + (shares[:, None] @ flow)[:, 0]) / 2
         return Encoded(summary, states, slots + leading, shares if flows else None)
