@@ -8,7 +8,9 @@ demo: $(INSTALLED)
 	rm -rf build/demo
 	$(BIN)/vitrail demo build/demo
 
+# The tests start hundreds of processes, which should not each compile the source.
 test: $(INSTALLED)
+	$(BIN)/python -m compileall -q vitrail vitrail/flows/ vitrail/tasks/
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)
@@ -24,6 +26,7 @@ lock:
 
 $(INSTALLED): requirements.lock pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --no-deps --requirement requirements.lock
+	$(BIN)/python -m pip install --quiet --no-deps --no-compile --requirement requirements.lock
+	-$(BIN)/python -m compileall -qq -j 0 -x '/tests?/' .venv/lib
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@

@@ -163,11 +163,19 @@ class Bench:
         self.test = one_row_each(self.cases[self.cases.side == "test"])
         self.inputs, self._count = self.store.inputs_of(self.test), itertools.count()
 
-    def train(self, model, **recipe):
+    def train(self, model, replay=None, **recipe):
         (folder := self.folder / f"job {next(self._count)}").mkdir()
         recipe = Recipe(model, pretrained=False, **{"steps": 3} | recipe)
         job = Job(
-            str(self.store.folder), str(folder), recipe, None, [-1000, 1000], self.bag, {}, None
+            str(self.store.folder),
+            str(folder),
+            recipe,
+            None,
+            [-1000, 1000],
+            self.bag,
+            {},
+            None,
+            replay,
         )
         rows = self.cases[self.cases.side.isin(["train", "validation"])]
         train_bundle(job, rows, Team(best_device()), lambda event: None)

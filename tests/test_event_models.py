@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 from functools import partial
 
@@ -168,3 +169,18 @@ def test_a_series_of_images_is_read_in_time_and_none_from_after_the_prediction(t
     assert bench.cases.excluded.value_counts()["an image from after the prediction time"] == 160
     predictor = bench.train(TINY_VIT, steps=120, image_size=32, batch_size=8, learning_rate=1e-3)
     assert bench.level(predictor) > 0.95
+
+
+@pytest.mark.parametrize("form", ["survival", "number"])
+def test_tuning_over_folds_leaves_a_calibrated_yardstick_and_trees_that_replay(tmp_path, form):
+    bench = Bench(records_project(tmp_path, kind="prognosis", data=FORMS[form][1]))
+    predictor = bench.train("boosted_trees", folds=2, trials=1)
+    (plain,) = predictor.yardsticks(map(predictor.prepare, bench.inputs)).values()
+    assert list(plain) == list(predictor.score(bench.inputs))[:-2]
+    assert plain.prediction.nunique() > 2
+    replay = json.loads((tmp_path / "job 0/bundle/replay.json").read_text())
+    replay["schedules"]["training, boosted_trees"] = [20]
+    assert (
+        bench.train("boosted_trees", replay).members.trees["boosted_trees"]._booster.num_trees()
+        == 20
+    )

@@ -40,7 +40,7 @@ def histories(content, rows=({"patient": "a"},), **recipe):
     recipe, rows = RecordRecipe(True, **recipe), pd.DataFrame(rows, dtype=str)
     rows.attrs["source"] = "manifest"
     file = EventFile.of("events", content.encode() if isinstance(content, str) else content)
-    events = read_events([file], recipe, "patient", set(rows.patient))
+    events = read_events([file], recipe, set(rows.patient))
     return join_events(rows, rows.patient, None, events, recipe).histories
 
 
@@ -136,6 +136,64 @@ def test_hours_count_from_a_column_from_the_case_or_from_the_first_event():
     ]
 
 
+def test_a_served_case_is_cut_as_the_training_cases_were_or_refused():
+    events = b"patient,stay,time,code\na,1,2020-01-01 10:00,x\na,2,2020-03-01 10:00,y\n"
+    recipe = RecordRecipe(True, until=24.0, case="stay", by_case=True)
+    assert len(history_of([events], {"stay": "2"}, 0, recipe)[0].events) == 2
+    for content, fields in (
+        (events, {}),
+        (events, {"stay": "3"}),
+        (events.replace(b"stay", b"other"), {"stay": "2"}),
+    ):
+        with pytest.raises(InputError, match="hours count from each case's own start"):
+            history_of([content], fields, 0, recipe)
+    with pytest.raises(InputError, match="events of one patient"):
+        history_of([b"mrn,time,code\n1,1,x\n2,1,y\n"], {}, 0, RecordRecipe(True, patient="mrn"))
+
+
+def test_nothing_later_slips_in_by_a_zone_a_bag_or_a_blank_time():
+    dates = HEADER + "a,2020-01-01,x,\na,2020-01-02,y,\n"
+    assert len(history(dates, [{"patient": "a", "at": "2020-01-02T20:00-05:00"}], until="at")) == 1
+    assert len(history(dates, until=24)) == 1
+    meds = "subject_id,time,code,numeric_value,hadm_id\na,1,x,,1\na,,R99,,1\n"
+    meds += "a,90,discharge,,1\na,,F,,\n"
+    assert [own[0] for own in history(meds, until=24)] == ["F", "x"]
+    rows = pd.DataFrame(
+        {"at": "2020-01-05", "day": ["", "2020-03-01"], "mmse": ["29", "11"], "id": "a"}
+    )
+    rows.attrs["source"], recipe = (
+        "manifest",
+        RecordRecipe(inputs=["mmse"], until="at", taken="day"),
+    )
+    joined = join_events(rows, rows.id, rows.id, read_events([], recipe, None), recipe)
+    assert list(map(plain, joined.histories)) == [[("mmse", None, 29)]] * 2
+
+
+def test_ignoring_a_code_takes_all_below_it_here_and_when_served(tmp_path):
+    events = HEADER + "a,1,ICD10/I21.41,\na,1,ICD10/I21.3,\na,1,morphine,\n"
+    events += "a,2,note,Seen 2020-01-02 by Dr Smith on the ward\n"
+    for name, text in {
+        "e": events,
+        "m": "patient,y\na,1",
+        "h": "code,parent\nmorphine,comfort",
+    }.items():
+        (tmp_path / f"{name}.csv").write_text(text)
+    found, (own,) = inventory_of(
+        tmp_path,
+        manifest="m.csv",
+        events="e.csv",
+        hierarchy="h.csv",
+        patient="patient",
+        label="y",
+        ignore=["icd10/I21.4", "comfort", "comfy"],
+    )
+    assert ([code for code, _, _ in own], found.events["idle"]) == (
+        ["ICD10/I21.3", "note/given"],
+        ["comfy"],
+    )
+    assert plain(history_of([events.encode()], {}, 0, unpack(found.records).recipe)[0]) == own
+
+
 def test_columns_join_the_history_without_their_dates():
     row = {"patient": "a", "Age": "060Y", "sex": "F", "left": "2020-03-01", "bmi": "-1"}
     recipe = {"inputs": ["Age", "sex", "left", "bmi"], "missing": ["-1"], "ignore": ["ICD10/I2"]}
@@ -199,6 +257,7 @@ def test_a_large_table_is_read_as_a_small_one_is(monkeypatch):
         ("a,1,x,\na,2020-01-01,x,\n", "expected times of one sort, found dates and hours"),
         ("a,2020-01-01 10:00,x,\na,2020-01-01T10:00+02:00,x,\n", "with a zone and times without"),
         ('a,1,x,"1,200"\n', "row 2, column `value`: .* found `1,200`"),
+        ("".join(f"a,{1990 + n},x,\n" for n in range(30)), "seems to hold years"),
         ("A,1,x,\n", "the patient `a` has no events, and `A` has"),
     ],
 )
@@ -316,7 +375,7 @@ def test_fhir_in_bulk_and_as_a_bundle(tmp_path):
         {"resourceType": "Bundle", "entry": [{"resource": one} for one in FHIR]}, indent=1
     )
     sent, patient = history_of(
-        [bundle.encode()], {"at": "2020-01-03T12:00Z"}, 0, RecordRecipe(True, until="at"), None
+        [bundle.encode()], {"at": "2020-01-03T12:00Z"}, 0, RecordRecipe(True, until="at")
     )
     assert (plain(sent), patient) == (own, "p")
 
@@ -357,7 +416,7 @@ def test_mimic_shows_a_stays_diagnoses_only_after_its_discharge(shared):
         ]
         expected = set("ICD" + known.icd_version.astype(str) + "CM/" + known.icd_code)
         assert {code for code, _, _ in events if "CM/" in code} == expected
-    assert found.events == {"undated": 0}
+    assert (found.events["unplaced"], unpack(found.records).recipe.start) == (0, "admittime")
 
 
 def test_codes_have_ancestors_by_their_names():

@@ -103,8 +103,13 @@ def test_calibration_undoes_a_wrong_scale():
         [f"{t} {'event' if e else 'censored'}" for t, e in zip(times, events, strict=True)]
     )
     outputs = torch.tensor(2.5 * np.log(-np.log1p(-risks)) + 3)[:, None]
-    kind = Survival([1]).calibrate(outputs, targets, balanced=False)
-    assert np.abs(kind.results(outputs).risk - risks).mean() < 0.015
+    start = Survival([1]).initialise(torch.nn.Linear(1, 1), targets, None)
+    for scale in (1, 1e-4):
+        kind = start.calibrate(outputs * scale + 0.3, targets, balanced=False)
+        assert np.abs(kind.results(outputs * scale + 0.3).risk - risks).mean() < 0.015
+    # Held-out cases with no event leave everyone at the training side's risk.
+    flat = start.calibrate(outputs[:60], pd.Series(["0.1 censored"] * 60), balanced=False)
+    assert flat.results(outputs).risk.to_numpy() == pytest.approx(risks.mean(), abs=0.04)
 
 
 def test_follow_up_as_people_record_it():
@@ -132,6 +137,12 @@ def test_an_outcome_by_a_horizon_is_refused_when_many_were_lost_before_it():
     ]
     with pytest.raises(InputError, match="33% of rows were followed for less"):
         Outcome.read_targets(pd.Series(["30\t1", "31\t1", "29\t0"]), rules)
+    month, year = (
+        Outcome.fit(pd.Series(["yes", "no"]), TargetRules(horizons=[own])) for own in (30, 365)
+    )
+    assert not month.comparable(year)
+    with pytest.raises(InputError, match="followed for less"):
+        year.read_later_targets(pd.Series(["3\t1", "40\t0"]), rules)
 
 
 def fitted(cells, **columns):

@@ -13,7 +13,7 @@ from vitrail.audit.giveaways import LEAK_COVERAGE, leak_in, tells_all, testable_
 from vitrail.records.codes import ancestors_of, code_key
 from vitrail.records.history import joined
 from vitrail.stats.association import one_hot
-from vitrail.text import counted, some
+from vitrail.text import counted, quoted, some
 
 _MOST_VALUED, _MOST_CASES, _MOST_REPORTED = 300, 20_000, 20
 _FIX = (
@@ -23,7 +23,11 @@ _FIX = (
 
 
 def find_telling_codes(data: Audited) -> Iterator[Finding]:
-    if not (data.config.events and (records := data.contents.records)):
+    # A truth that is read from later events cannot be among the earlier ones.
+    if (
+        not (data.config.events and (records := data.contents.records))
+        or data.contents.kind.foresees
+    ):
         return
     data = data.thinned(_MOST_CASES)
     if not (classes := testable_classes(data)).shape[1]:
@@ -124,15 +128,29 @@ def find_faulty_histories(data: Audited) -> Iterator[Finding]:
             "There is no prediction time, so the model reads every event, even after the outcome.",
             "Set data.until, unless the export already ends where a prediction would be made.",
         )
-    if undated := data.inventory.events.get("undated"):
+    if undated := data.inventory.events["unplaced"]:
         yield finding(
             "missing",
             "warn",
             ["undated events"],
             undated,
-            f"{counted(undated, 'event')} left out, with no time and no discharge to be dated at.",
-            "Give each a time, or a `visit` that has a `discharge` event. Put what always holds in "
-            "the manifest, under data.inputs.",
+            f"{counted(undated, 'event')} left out, for want of a time, a code, a patient or a "
+            "case.",
+            "Complete them. A `visit` that has a `discharge` event will do for a time. Put what "
+            "always holds in the manifest, under data.inputs.",
+        )
+    for name in data.inventory.events["idle"]:
+        message = f"params.yaml has `data.ignore: {name}`, but no event has such a code."
+        yield finding("missing", "warn", ["ignore", name], 0, message, "Check its spelling.")
+    if worded := data.inventory.events["worded"]:
+        yield finding(
+            "quality",
+            "warn",
+            ["worded values"],
+            len(worded),
+            "Values such as `<0.5` or `2 mg` are read as categories, and not as numbers: "
+            f"{quoted(worded)}.",
+            "If they are measurements, give the bare number, in one unit for each code.",
         )
     lacking = {
         "events by the prediction time": bool(config.events)

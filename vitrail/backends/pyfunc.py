@@ -49,7 +49,7 @@ class BundleModel(PythonModel):
         fields = dict(cells.iloc[-1]) | {
             k: ",".join(own) for k, own in cells.items() if k == recipe.taken
         }
-        return [history_of(_files(rows[-1:], ["events"]), fields, images, recipe, None)[0]]
+        return [history_of(_files(rows[-1:], ["events"]), fields, images, recipe)[0]]
 
 
 def _files(rows: pd.DataFrame, columns: Any) -> list[bytes]:

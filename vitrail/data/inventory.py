@@ -11,7 +11,7 @@ from vitrail.data.digests import Cache, digest_sources
 from vitrail.data.groups import group_cells
 from vitrail.data.manifest import Manifest, is_from_events, is_header, label_paths, named_columns
 from vitrail.data.periods import sides_by_date
-from vitrail.data.recording import OWN_COLUMNS, record_rows
+from vitrail.data.recording import CACHED, OWN_COLUMNS, record_rows
 from vitrail.data.tables import find_column
 from vitrail.errors import InputError
 from vitrail.files import Json, json_bytes, read_record
@@ -155,6 +155,8 @@ def take_inventory(
     rows, cells = rows[~gone], cells[~gone]
     if withdrawn := withdrawn + int(gone.sum()):
         dropped[WITHDRAWN] = {"rows": withdrawn, "columns": [], "groups": {}}
+    if gone.any() and cache.writable:  # it has their histories
+        (cache.folder / CACHED).unlink(missing_ok=True)
     _check_bags(source, rows, data)
     rows.attrs, cells.attrs = {}, {}  # they hold the manifest's path, which may move
     unmatched = _unmatched(consenting, data)

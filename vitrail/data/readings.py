@@ -24,7 +24,7 @@ from vitrail.files import Json, sha256_json
 from vitrail.imaging.image import DecodeRecipe
 
 _ANALYSIS = 2  # raise it with any change to the measures, the thumbnail or the search for copies
-_UNREAD: Json = dict.fromkeys(["source", "problem", "pixels", "shard", "modality"], "") | {
+_UNREAD: Json = dict.fromkeys(["source", "problem", "pixels", "shard", "modality", "dtype"], "") | {
     **dict.fromkeys(["shape", "native_shape", "spacing_mm", "affine"]),
     **dict.fromkeys(MEASURES, np.nan),
     "offset": 0,

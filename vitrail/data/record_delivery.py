@@ -25,9 +25,7 @@ def open_records(
 ) -> Manifest:
     """A manifest, images alone, or events alone, where each patient is a case."""
     if recipe.events and not (pictured and source.is_dir()) and holds_events(source):
-        found = read_events(
-            list(map(EventFile.at, event_files(source))), recipe, data.patient_column, None
-        )
+        found = read_events(list(map(EventFile.at, event_files(source))), recipe, None)
         column = data.patient_column or data.case or "patient"
         table = pd.DataFrame({column: sorted(found.names["patient"][1:])}, dtype=str)
         table.index, table.attrs["source"] = table.index + 1, str(source)
@@ -44,7 +42,8 @@ def open_records(
             manifest.table.attrs["source"] = str(source)
         manifest = replace(manifest, events=events or manifest.events)
         recipe = recipe if any(manifest.images) else replace(recipe, taken=None)
-        joined = join_manifest(manifest, data, recipe, data.bag)
+        recipe = recipe if manifest.events or recipe.taken else recipe.untimed()
+        joined = join_manifest(manifest, data, recipe)
     cases = manifest.column(recipe.case)
     ids = patient_ids(manifest, data) if cases is None else cases
     records = pd.DataFrame(

@@ -2,9 +2,9 @@
 
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
@@ -20,11 +20,12 @@ from vitrail.errors import InputError
 from vitrail.files import Json, sha256_json, write_bytes
 from vitrail.kinds.base import Kind
 from vitrail.problem.config import Data
-from vitrail.records.history import Codebook, History, RecordRecipe, Records
+from vitrail.records.history import History, RecordRecipe, Records
 from vitrail.records.packing import pack
 from vitrail.text import column_key, some
 
 _METHOD = 1  # raise it with any change to the histories that an export gives
+CACHED = "records.zip"
 OWN_COLUMNS = ["record", "taken", "untimely", "label"]
 NO_TIME, TOO_LATE = "no prediction time", "an image from after the prediction time"
 
@@ -37,16 +38,19 @@ class Recorded:
     counts: Json
 
 
-def join_manifest(manifest: Manifest, data: Data, recipe: RecordRecipe, bag: str | None) -> Joined:
+def join_manifest(
+    manifest: Manifest, data: Data, recipe: RecordRecipe, parents: Mapping[str, str] = {}
+) -> Joined:
     patients, files = patient_ids(manifest, data), _files(manifest, recipe)
-    events = read_events(list(map(EventFile.at, files)), recipe, data.patient_column, set(patients))
+    events = read_events(list(map(EventFile.at, files)), recipe, set(patients))
     if files and not len(events.columns["code"]):
         raise InputError(
             f"{manifest.events}: expected events of the patients in "
             f"{manifest.table.attrs['source']} (such as {some(patients.unique(), 2)}), found "
             f"only others ({some(sorted(events.strangers), 2) or 'none'}). Check data.patient."
         )
-    return join_events(manifest.table, patients, manifest.column(bag), events, recipe)
+    events = replace(events, parents={**events.parents, **parents})
+    return join_events(manifest.table, patients, manifest.column(data.bag), events, recipe)
 
 
 def patient_ids(manifest: Manifest, data: Data) -> pd.Series:
@@ -70,7 +74,7 @@ def untimely(joined: Joined, manifest: Manifest, recipe: RecordRecipe) -> pd.Ser
     pictured = (manifest.images != "").to_numpy() & bool(recipe.taken)
     reasons = {
         NO_TIME: joined.timeless,
-        TOO_LATE: pictured & (joined.taken < 0),
+        TOO_LATE: joined.taken < 0,
         "an image with no time": pictured & np.isnan(joined.taken),
     }
     return pd.Series(
@@ -110,7 +114,7 @@ def record_rows(manifest: Manifest, data: Data, kind: type[Kind], cache: Cache) 
     key = sha256_json(
         [_METHOD, asdict(recipe), settings, names, digests, hierarchy, table, list(manifest.table)]
     )
-    path = cache.folder / "records.zip"
+    path = cache.folder / CACHED
     with suppress(OSError, KeyError, BadZipFile), ZipFile(path) as kept:  # it only saves time
         rows = pd.read_parquet(io.BytesIO(kept.read(key)))
         return Recorded(rows, kept.read("records"), json.loads(kept.read("counts")))
@@ -128,7 +132,7 @@ def record_rows(manifest: Manifest, data: Data, kind: type[Kind], cache: Cache) 
 def _record(
     manifest: Manifest, data: Data, kind: type[Kind], recipe: RecordRecipe, parents: Json
 ) -> Recorded:
-    joined = join_manifest(manifest, data, recipe, data.bag)
+    joined = join_manifest(manifest, data, recipe, parents)
     histories, rules = joined.histories, data.target_rules
     digests, columns = (
         [own.digest() for own in histories],
@@ -136,9 +140,10 @@ def _record(
     )
     for name, cells in columns.items():
         if not any(cells):
+            known = sorted({own.partition("/")[0] for own in histories[0].book.names[1:]})
             raise InputError(
-                f"params.yaml: `{name}`: no event before the prediction time has that code. "
-                f"There are {some(sorted(histories[0].book.names[1:]), 12)}."
+                f"params.yaml: `{name}`: no event by the prediction time has that code. There are "
+                f"{some(known, 12)}."
             )
     rows = {
         "record": digests,
@@ -146,10 +151,11 @@ def _record(
         "untimely": untimely(joined, manifest, recipe),
         "label": kind.cells_from(joined.later(), rules) if kind.foresees else "",
     }
-    book = Codebook(histories[0].book.names, {**histories[0].book.parents, **parents})
-    records = Records(recipe, dict(zip(digests, histories, strict=True)), book).only(digests)
+    records = Records(
+        joined.recipe, dict(zip(digests, histories, strict=True)), histories[0].book
+    ).only(digests)
     table = pd.DataFrame(rows | columns, manifest.table.index, dtype=str)
-    return Recorded(table, pack(records), {"undated": joined.undated})
+    return Recorded(table, pack(records), joined.doubts)
 
 
 def _hierarchy(path: Path) -> dict[str, str]:

@@ -204,9 +204,9 @@ class Kind(ABC):
         """As `read_targets`, with NaN for a target that this model could never give."""
         return cells
 
-    def truth_columns(self, stated: Sequence[str]) -> Sequence[str]:
-        """Those that a table of later labels has, given the manifest's."""
-        return stated
+    def truth_columns(self, stated: Mapping[str, str]) -> Sequence[str]:
+        """Those that a table of later labels has, given the manifest's by role."""
+        return list(stated.values())
 
     def grid_of(self, result: Json) -> Grid:
         """That a label file must have, to be set against a logged result."""

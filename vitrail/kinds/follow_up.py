@@ -1,5 +1,7 @@
 """How long each case was followed, and whether that ended in the event."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -26,6 +28,15 @@ def read_follow_up(cells: pd.Series, rules: TargetRules) -> pd.Series:
     times, events = times.mask(over, ends), events.mask(over, 0)
     words = times.map("{:.10g}".format) + events.map({1: " event", 0: " censored"}).astype(str)
     return words.where(times.notna() & events.notna(), "").astype(str)
+
+
+def as_observed(rules: TargetRules) -> TargetRules:
+    """For later labels. A recent case has not had the follow-up that the manifest's all had."""
+    columns = {
+        "time": rules.columns.get("time", "time"),
+        "event": rules.columns.get("event", "event"),
+    }
+    return replace(rules, columns=columns, follow_up=None)
 
 
 def follow_up_of(targets: pd.Series) -> tuple[Floats, Flags]:

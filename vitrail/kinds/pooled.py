@@ -68,6 +68,10 @@ class PooledKind(Kind):
     def loss(self, outputs: Tensor, encoded: Tensor) -> Tensor:
         """One for each case."""
 
+    def rebased(self, outputs: Tensor, fold: Self) -> Tensor:
+        """The outputs of a model that was initialised as `fold`, as this one would give them."""
+        return outputs - fold.baseline(outputs) + self.baseline(outputs)
+
     def loss_with_unlabelled(self, outputs: Tensor, encoded: Tensor, labelled: float) -> Tensor:
         """Where only the share `labelled` of those with the outcome are marked as such."""
         return self.loss(outputs, encoded)

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cache
@@ -15,7 +15,7 @@ import pandas as pd
 from vitrail.errors import InputError
 from vitrail.kinds.base import Kind, TargetRules
 from vitrail.kinds.classification import Classification
-from vitrail.kinds.follow_up import follow_up_of, read_follow_up
+from vitrail.kinds.follow_up import as_observed, follow_up_of, read_follow_up
 from vitrail.kinds.fused import FusedKind
 from vitrail.kinds.labels import checked_classes
 from vitrail.kinds.multilabel import Multilabel
@@ -34,6 +34,8 @@ _NONE = "(none of them)"
 class Outcome(FusedKind, Classification):
     name = "records"
     own_keys = (*FusedKind.own_keys, "time", "event", "follow_up", "horizon")
+
+    horizon: float | None = None
 
     @classmethod
     def for_data(cls, keys: Collection[str]) -> type[Kind]:
@@ -56,12 +58,13 @@ class Outcome(FusedKind, Classification):
         if "time" not in rules.columns:
             return super().read_targets(cells, rules)
         followed = read_follow_up(cells, rules)
-        targets = _by_horizon(followed, rules.horizons[0])
+        outcomes = outcomes_by(*follow_up_of(followed), rules.horizons[0])
+        targets = pd.Series(np.select(outcomes, ["yes", "no"], ""), cells.index, str)
         if (lost := (followed != "") & (targets == "")).mean() > _MOST_LOST:
             raise InputError(
-                f"params.yaml: data.horizon: {lost.mean():.0%} of rows were followed for less (row "
+                f"data.horizon: {lost.mean():.0%} of rows were followed for less (row "
                 f"{some(cells.index[lost].tolist(), 3)}), and leaving them out would overstate the "
-                "risk. Shorten it, or set problem.kind to prognosis, which allows for that."
+                "risk. Leave out all recent cases, shorten it, or use the kind `prognosis`."
             )
         return targets
 
@@ -73,23 +76,25 @@ class Outcome(FusedKind, Classification):
                 f"params.yaml: data.positive: expected which of {some(kind.classes)} the risk is "
                 "about, found nothing. Add it."
             )
-        return kind
+        return replace(kind, horizon=next(iter(rules.horizons), None))
+
+    def truth_columns(self, stated: Mapping[str, str]) -> Sequence[str]:
+        rules = TargetRules(columns=stated)
+        return list((as_observed(rules) if self.horizon else rules).columns.values())
 
     def read_later_targets(self, cells: pd.Series, rules: TargetRules) -> pd.Series:
-        if not rules.horizons:
+        if self.horizon is None:
             return super().read_later_targets(cells, rules)
-        return _by_horizon(read_follow_up(cells, rules), rules.horizons[0])
+        return self.read_targets(cells, replace(as_observed(rules), horizons=[self.horizon]))
+
+    def comparable(self, other: Kind) -> bool:
+        return super().comparable(other) and getattr(other, "horizon", None) == self.horizon
 
     def write_predictions(self, inputs: Sequence[str], results: pd.DataFrame, out: Path) -> None:
         risk = results.filter([f"p_{self.positive}"]).set_axis(
             ["risk"] * bool(self.positive), axis=1
         )
         super().write_predictions(inputs, risk.join(results), out)
-
-
-def _by_horizon(followed: pd.Series, horizon: float) -> pd.Series:
-    outcomes = outcomes_by(*follow_up_of(followed), horizon)
-    return pd.Series(np.select(outcomes, ["yes", "no"], ""), followed.index, str)
 
 
 def _check_later(key: str, rules: TargetRules) -> None:
@@ -107,6 +112,8 @@ class NextCodes(FusedKind, Multilabel):
     name, form, foresees = "records", "next codes", True
     own_keys = (*FusedKind.own_keys, "next_codes", "horizon")
     unused_keys = (*Multilabel.unused_keys, "separator", "negative", "label_map")
+
+    horizon: float = 0
 
     @classmethod
     def check_data(cls, has_label: bool, rules: TargetRules) -> None:
@@ -152,7 +159,10 @@ class NextCodes(FusedKind, Multilabel):
                 f"params.yaml: data.next_codes: expected codes that {_LEAST_CASES} next visits "
                 f"have and some lack, found none in {len(targets):,}. Check it, and data.horizon."
             )
-        return cls(checked_classes(names, least=1))
+        return cls(checked_classes(names, least=1), horizon=max(rules.horizons, default=0))
+
+    def comparable(self, other: Kind) -> bool:
+        return super().comparable(other) and getattr(other, "horizon", None) == self.horizon
 
     def read_later_targets(self, cells: pd.Series, rules: TargetRules) -> pd.Series:
         return self.read_targets(cells, rules)
@@ -197,5 +207,5 @@ class Forecast(Values):
 
         return list(map(cell, later))
 
-    def truth_columns(self, stated: Sequence[str]) -> Sequence[str]:
+    def truth_columns(self, stated: Mapping[str, str]) -> Sequence[str]:
         return self.names

@@ -139,6 +139,11 @@ class Values(FusedKind):
     def exported(self, outputs: Tensor) -> Tensor:
         return outputs * outputs.new_tensor(self.spreads) + outputs.new_tensor(self.centres)
 
+    def rebased(self, outputs: Tensor, fold: Self) -> Tensor:
+        return (fold.exported(outputs) - outputs.new_tensor(self.centres)) / outputs.new_tensor(
+            self.spreads
+        )
+
     def _columns(self, prefix: str) -> list[str]:
         return [f"{prefix}_{name}" for name in self.names]
 
@@ -156,8 +161,8 @@ class Values(FusedKind):
         reaches = [
             -lowest_kept(-own[own >= 0], patients[own >= 0], goals.coverage)
             if (own >= 0).any()
-            else 0
-            for own in errors.T
+            else 3 * spread
+            for own, spread in zip(errors.T, self.spreads, strict=True)
         ]
         return replace(self, reaches=reaches, coverage=goals.coverage)
 

@@ -31,16 +31,16 @@ def join_labels(
 
     Of a `standing` table only changed rows count, so that it does not undo a correction.
     """
-    truth = kind_of(champion).truth_columns(list(data.truth.values()))
+    truth = kind_of(champion).truth_columns(data.truth)
     table = read_table(path, [*KEYS, "label", *truth])
     columns = {name: own for name in KEYS if (own := find_column(table, name))}
     found_truth = [find_column(table, name) for name in truth]
-    label = find_column(table, "label") if len(truth) < 2 and not data.time else None
+    label = find_column(table, "label") if len(truth) < 2 else None
     if not label and truth and all(found_truth):
         label = ", ".join(truth)
         table = table.assign(**{label: as_one_cell([table[name] for name in found_truth])})
     if not columns or not label:
-        wanted = quoted(truth, 12) if len(truth) > 1 or data.time else "the column `label`"
+        wanted = quoted(truth, 12) if len(truth) > 1 else "the column `label`"
         raise InputError(
             f"{path}: expected {wanted} and one of `id`, `study` or `accession`, found "
             f"{some(list(table), 12)}. Rename them."

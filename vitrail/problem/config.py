@@ -297,7 +297,9 @@ class Data(_ByKind):
         if not (reads or kind.design == "fused"):
             return None
         where = (self.until, self.start, self.taken, self.case)
-        return RecordRecipe(bool(self.events), self.inputs, *where, self.missing, self.ignore)
+        return RecordRecipe(
+            bool(self.events), self.inputs, *where, self.missing, self.ignore, self.patient_column
+        )
 
     def kind_for(self, name: str) -> type[Kind]:
         return KINDS[name].for_data([key for key, value in self if value])

@@ -1,7 +1,7 @@
 """What a code's name says: its vocabulary, and what lies above it. `ICD10CM/I21.4` is typical."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from vitrail.text import column_key
 
@@ -39,11 +39,16 @@ def _parent(code: str) -> str:
     return code[: marks[-1].start()]
 
 
-def lies_under(code: str, names: Iterable[str], parents: Mapping[str, str] = {}) -> bool:
-    """Whether one of `names` is the code or lies above it."""
-    return not set(map(code_key, [code, *ancestors_of(code, parents)])).isdisjoint(
-        map(code_key, names)
-    )
+def under(names: Iterable[str], parents: Mapping[str, str]) -> Callable[[str], bool]:
+    """A test of whether one of `names` is a code or lies above it."""
+    keys = set(map(code_key, names))
+    prefixes = tuple(key for key in keys if "icd" in key.rpartition("/")[0])
+
+    def test(code: str) -> bool:
+        line = list(map(code_key, [code, *ancestors_of(code, parents)]))
+        return not keys.isdisjoint(line) or line[0].startswith(prefixes)
+
+    return test
 
 
 def is_birth(code: str) -> bool:

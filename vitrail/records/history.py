@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -30,6 +30,8 @@ class RecordRecipe:
     case: str | None = None
     missing: Sequence[str] = ()
     ignore: Sequence[str] = ()  # codes, with all that lies under them
+    patient: str | None = None  # a name that the events' column of ids may have
+    by_case: bool = False  # hours count from the first event of the case, and not of the patient
 
     @property
     def columns(self) -> list[str]:
@@ -37,11 +39,15 @@ class RecordRecipe:
         until = self.until if isinstance(self.until, str) else None
         return [*self.inputs, *filter(None, (until, self.start, self.taken))]
 
+    def untimed(self) -> "RecordRecipe":
+        """For a case with no event and no series of images, where there is nothing to cut."""
+        return replace(self, until=None, start=None, taken=None, by_case=False)
+
     def shortfall(self, data: "RecordRecipe | None") -> str | None:
         """Why a model of this recipe cannot be scored on histories that follow `data`."""
         if data is None:
             return "it reads a record, and the data has none"
-        if (self.until, self.start) != (data.until, data.start):
+        if (self.until, self.start, self.by_case) != (data.until, data.start, data.by_case):
             return "it has another prediction time (data.until)"
         if self.events > data.events or {*self.inputs} - {*data.inputs}:
             return "it reads events or columns that the data no longer has"

@@ -27,7 +27,7 @@ UNKNOWN, MASK, VISIT_START, VISIT_END, VISITS, FIRST_GAP = range(1, 7)
 LEAST_PATIENTS = 5  # a rarer code cannot be learnt, and its name could identify someone
 MOST_CODES, MOST_SIGNALS, MOST_SIGNAL_STEPS = 20_000, 16, 8192
 _SIGNAL_FROM = 256  # values of one code in a usual history
-_QUANTILES = np.linspace(0.005, 0.995, 67)
+_MOST_KNOTS = 100
 _WEEK, _AT_ONCE = 168, 2_000_000  # hours; events
 
 
@@ -37,6 +37,7 @@ class Tokeniser:
     parents: Mapping[str, str]
     scales: Mapping[str, Any]  # by code: values, and the score of each
     span: float  # the hours that a usual history covers
+    rarity: Sequence[float]  # of each code among the events; 1 is usual
     signals: Sequence[int] = ()  # codes that are measured densely
     signal_steps: int = 0
     _known: Any = field(default_factory=WeakKeyDictionary, init=False, repr=False, compare=False)
@@ -49,8 +50,8 @@ class Tokeniser:
         codes, scales, dense = own[events["code"][valued]], {}, {}
         for code, places in _by_code(codes):
             places = valued[places]
-            if len(np.unique(patients[owners[places]])) >= LEAST_PATIENTS:
-                scales[names[code]] = _scale(events["value"][places])
+            if (count := len(np.unique(patients[owners[places]]))) >= LEAST_PATIENTS:
+                scales[names[code]] = _scale(events["value"][places], count)
                 sizes = np.unique(owners[places], return_counts=True)[1]
                 dense[names[code]] = float(np.median(sizes))
         ranked = sorted(
@@ -67,6 +68,8 @@ class Tokeniser:
             parents=_above_all(book, set(kept)),
             scales={name: scales[name] for name in kept if name in scales},
             span=float(f"{np.nan_to_num(oldest[oldest > 0].median(), nan=1):.2g}"),
+            rarity=[1.0] * len(SPECIAL)
+            + _rarity(own[events["code"]], len(names))[ranked[:MOST_CODES]].tolist(),
             signals=signals,
             signal_steps=min(MOST_SIGNAL_STEPS, 2 ** int(np.ceil(np.log2(max(1, most))))),
         )
@@ -180,7 +183,14 @@ def _above_all(book: Codebook, kept: set[str]) -> dict[str, str]:
     }
 
 
-def _scale(values: NDArray[Any]) -> list[list[float]]:
-    found = [float(f"{own:.4g}") for own in np.quantile(values, _QUANTILES, method="nearest")]
-    shares = pd.Series(_QUANTILES).groupby(found).mean()
+def _rarity(codes: Codes, count: int) -> Any:
+    surprise = np.log((len(codes) + 2) / (np.bincount(codes, minlength=count) + 1))
+    return (surprise / (surprise[codes].mean() if len(codes) else 1)).clip(0.5, 3).round(1)
+
+
+def _scale(values: NDArray[Any], patients: int) -> list[list[float]]:
+    """Means of equal parts, so that no one patient's value is among them."""
+    parts = np.array_split(np.sort(values), np.clip(patients // LEAST_PATIENTS, 2, _MOST_KNOTS))
+    means = [float(f"{own.mean(dtype=float):.4g}") for own in parts]
+    shares = pd.Series((np.arange(len(parts)) + 0.5) / len(parts)).groupby(means).mean()
     return [shares.index.tolist(), ndtri(shares.to_numpy()).round(3).tolist()]

@@ -1,9 +1,14 @@
 """Offline HTML reports. Every value from a user is escaped."""
 
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from vitrail import text
 from vitrail.files import Json, write_if_changed
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
 REPORT = "report.html"
 TEMPLATES = Path(__file__).with_name("templates")
@@ -14,6 +19,11 @@ def write_report(path: Path, page: str, context: Json) -> None:
 
 
 def render(page: str, context: Json) -> str:
+    return _environment().get_template(f"{page}.html").render(context)
+
+
+@cache
+def _environment() -> "Environment":
     import jinja2
 
     environment = jinja2.Environment(
@@ -25,4 +35,4 @@ def render(page: str, context: Json) -> str:
     )
     for helper in (text.counted, text.interval, text.metric_name):
         environment.globals[helper.__name__] = helper
-    return environment.get_template(f"{page}.html").render(context)
+    return environment

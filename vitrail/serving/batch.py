@@ -14,7 +14,7 @@ from vitrail.data.decode import Unreadable, read_source
 from vitrail.data.encode import encode
 from vitrail.data.manifest import Manifest, present
 from vitrail.data.parallel import map_files
-from vitrail.data.recording import NO_TIME
+from vitrail.data.recording import NO_TIME, TOO_LATE
 from vitrail.errors import InputError
 from vitrail.files import Json, new_folder
 from vitrail.models.bundle import Bundle
@@ -142,7 +142,7 @@ def _with_histories(
         manifest, bundle.bag_column if any(manifest.images) else None
     ).items():
         used, history = [rows[n] for n in members if rows[n].counts], rows[first].history
-        if rows[first].untimely == NO_TIME or not (used or optional):
+        if all(rows[n].untimely in (NO_TIME, TOO_LATE) for n in members) or not (used or optional):
             left_out.append(f"row {first}: {rows[first].untimely or 'it names no image'}")
         else:
             cases[first] = [row.image for row in used]

@@ -68,7 +68,7 @@ class Intake:
     def __init__(self, config: Config, key: Key) -> None:
         self.key, self.missing = key, tuple(config.data.missing)
         self.headers = {_field_key(k): keyword for k, keyword in config.serve.headers.items()}
-        self.id_headers, self.patient_column = id_headers(config), config.data.patient_column
+        self.id_headers = id_headers(config)
 
     def identify(self, upload: Upload, columns: Sequence[str] = ()) -> dict[str, str]:
         """The ids and those of `columns` that it has. A field overrides the DICOM header."""
@@ -105,9 +105,7 @@ class Intake:
         ]
         cells = self.identify(upload, columns)
         if bundle.records:
-            history, patient = history_of(
-                events, cells, len(sources), bundle.records, self.patient_column
-            )
+            history, patient = history_of(events, cells, len(sources), bundle.records)
             names = names | {"patient": self.key.pseudonym("patient", patient) or None}
             cells = {k: own for k, (own,) in event_columns([history], list(bands)).items()} | cells
         prepared, traits = read_case(predictor, sources, measured=True, history=history)

@@ -49,9 +49,9 @@ def kaplan_meier(times: Floats, events: Flags, weights: Floats, at: Floats) -> F
     return np.asarray(curve[np.searchsorted(distinct, at, "right")])
 
 
-def cumulative_hazard(times: Floats, events: Flags, relative: Floats, at: Floats) -> Floats:
-    """Breslow's estimate, for a `relative` hazard of 1."""
-    distinct, places, present = _sums(times, relative)
+def cumulative_hazard(times: Floats, events: Flags, at: Floats) -> Floats:
+    """Nelson and Aalen's estimate."""
+    distinct, places, present = _sums(times, np.ones(len(times)))
     steps = np.bincount(places, events) / _from_end(present)
     return np.asarray(np.r_[0, steps.cumsum()][np.searchsorted(distinct, at, "right")])
 

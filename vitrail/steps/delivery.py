@@ -2,7 +2,7 @@
 
 import secrets
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -19,7 +19,7 @@ from vitrail.data.split import split_cases
 from vitrail.data.store import known_cases, reusable
 from vitrail.errors import InputError
 from vitrail.files import Json
-from vitrail.kinds.base import Kind, TargetRules
+from vitrail.kinds.base import Kind
 from vitrail.monitoring.changes import changes_between
 from vitrail.problem.config import Config, load_config
 from vitrail.project.key import Key, has_key, load_key
@@ -59,7 +59,7 @@ def receive(project: Project, path: Path) -> Delivery:
         targets = targets if earlier is None else pd.concat([targets, earlier.target])
         with suppress(InputError):
             return kind.fit(targets[targets != ""], data.target_rules)
-        return kind.fit(targets[targets != ""], TargetRules())
+        return kind.fit(targets[targets != ""], replace(data.target_rules, positive=None))
 
     key = load_key(project) if has_key(project) else Key(secrets.token_bytes(32))
     recipe, paths = decode_recipe(data), paths_of(inventory, manifest.root, kind)

@@ -107,5 +107,5 @@ def load_cases(
     files = table.sources.map(len).to_numpy()
     ends = np.r_[0, counts.cumsum()][np.r_[0, files.cumsum()]]
     # A case without an image is given some frame, which its model must pass over.
-    table = table.assign(start=ends[:-1] * (files > 0), count=np.diff(ends).clip(min=1))
+    table = table.assign(start=ends[:-1] % ends[-1], count=np.diff(ends).clip(min=1))
     return Cases(table, frames, streamed=on_disk or frames.device.type != device.type)

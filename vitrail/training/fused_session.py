@@ -13,6 +13,7 @@ from torch import Tensor
 
 from vitrail.errors import InputError
 from vitrail.files import Json
+from vitrail.kinds.base import Goals
 from vitrail.kinds.pooled import PooledKind
 from vitrail.models.familiarity import Familiarity
 from vitrail.models.fused.members import NETWORKS, Members, shares_of
@@ -26,6 +27,7 @@ from vitrail.training import validation
 from vitrail.training.adapt import adapt, merge
 from vitrail.training.cases import Cases
 from vitrail.training.event_objectives import OnEvents, OnRecords, Sequences
+from vitrail.training.job import FINAL
 from vitrail.training.loop import Validation
 from vitrail.training.objective import sampling_weights
 from vitrail.training.plan import BAG_FRAMES, Plan
@@ -90,6 +92,24 @@ class FusedSession(PooledSession):
         about = {"layout": "fused", "stacks": self.stacks, "size": plan.image_size}
         about |= {"bag_column": self.job.bag_column, "reader": self._reader(plan).as_json()}
         return about | {"yardstick": asdict(self._yardstick)}
+
+    def make_plan(self, share: float) -> tuple[Plan, Json]:
+        """The event encoder is pretrained here, so that all fits and processes share the result."""
+        plan, situation = super().make_plan(share)
+        self._linear: dict[str, Fitted] = {}
+        if self._read[0].design.pretrains and NETWORKS in shares_of(self.recipe.model):
+            self._pretrain_events(plan, _PRETRAINING_SHARE)
+        return plan, situation
+
+    def calibrated(self, kind: PooledKind, outputs: Tensor, checked: pd.DataFrame) -> PooledKind:
+        """The linear model gets the same, so that it is a fair yardstick."""
+        names = [f"fold {n + 1}" for n in range(self.recipe.folds)] or [FINAL]
+        linear = self.joined([self._linear[name] for name in names], kind)
+        plain, patients = super().calibrated(kind, linear, checked), pd.factorize(checked.unit)[0]
+        self._yardstick = plain.aim(
+            plain.results(linear), checked.target, patients, Goals(**self.recipe.goals)
+        )
+        return super().calibrated(kind, outputs, checked)
 
     def _plan(self, share: float) -> tuple[Plan, Json]:
         recipe, design, processes = self.recipe, self._read[0].design, self.team.size
@@ -181,10 +201,7 @@ class FusedSession(PooledSession):
         cases, checked = everyone.only(~held_out), everyone.only(real).table
         training, others = ([records[n] for n in np.flatnonzero(own)] for own in (~held_out, real))
         count = reader.design.networks * (NETWORKS in shares)
-        pretrains = bool(count and reader.design.pretrains and self._events_start is None)
-        parts = _Shares(share, _PRETRAINING_SHARE * pretrains, shares, count)
-        if pretrains:
-            self._pretrain_events(plan, parts.pretraining())
+        parts = _Shares(share, shares, count)
         networks = [self._network(plan, number) for number in range(count)]
         torch.manual_seed(self.recipe.seed)
         members = Members(self.kind, reader, self.recipe.model, networks, plan.precision)
@@ -217,14 +234,14 @@ class FusedSession(PooledSession):
             merge(network)  # type: ignore[arg-type]
         reached.pop("outputs", None)
         reached |= {"epochs": reached["steps"] * plan.batch_size / len(cases), "figures": {}}
-        outputs, self._yardstick = None, kind
+        outputs = None
         if others:
             by_member = members.by_member(others)[0]
             outputs = members.mean_of(by_member)
             reached["figures"] = validation.figures(
                 kind, kind.results(outputs), checked, attributes
             )
-            self._yardstick = self.calibrated(kind, by_member[LINEAR], checked)
+            self._linear[name] = Fitted(None, checked, by_member[LINEAR], kind, {})
         return Fitted(members, checked, outputs, kind, reached)
 
     def _validation(
@@ -272,18 +289,14 @@ class _Frames(Sequence[Any]):
 class _Shares:
     """Deals a fit's share of the time among its parts. Each is told its share of what is left."""
 
-    def __init__(self, whole: float, pretraining: float, members: Json, networks: int) -> None:
-        whole *= 1 - _WRAP_UP_SHARE
-        self._left, self._pretraining = 1.0, whole * pretraining
+    def __init__(self, whole: float, members: Json, networks: int) -> None:
+        whole, self._left = whole * (1 - _WRAP_UP_SHARE), 1.0
         self._trees = whole * (_TREES_SHARE if networks else 1) * (members.keys() != {NETWORKS})
-        self._network = (whole - self._pretraining - self._trees) / max(1, networks)
+        self._network = (whole - self._trees) / max(1, networks)
 
     def _take(self, part: float) -> float:
         share, self._left = part / self._left, self._left - part
         return share
-
-    def pretraining(self) -> float:
-        return self._take(self._pretraining)
 
     def trees(self) -> float:
         return self._take(self._trees)

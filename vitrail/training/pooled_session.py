@@ -51,8 +51,7 @@ class PooledSession(Session):
         return make_plan(self.recipe, situation), asdict(situation)
 
     def joined(self, fits: Sequence[Fitted], kind: PooledKind) -> Tensor:
-        evidence = torch.cat([own.outputs - own.kind.baseline(own.outputs) for own in fits])
-        return evidence + kind.baseline(evidence)
+        return torch.cat([kind.rebased(own.outputs, own.kind) for own in fits])
 
     def results(self, kind: PooledKind, outputs: Tensor) -> pd.DataFrame:
         return kind.results(outputs)
@@ -152,8 +151,9 @@ class PooledSession(Session):
 
     def pretrain(self, plan: Plan, share: float) -> Json:
         """On the training side only. Every later fit starts from the result."""
-        cases = self.cases(plan, encoded=False).only(self.table.side == "train").singly()
-        frames = plan.batch_size * min(BAG_FRAMES, len(cases) / (self.table.side == "train").sum())
+        chosen = (self.table.side == "train") & self.table.sources.map(bool)
+        cases = self.cases(plan, encoded=False).only(chosen).singly()
+        frames = plan.batch_size * min(BAG_FRAMES, len(cases) / chosen.sum())
         size = max(2, int(min(frames, len(cases))) // self.team.size) * self.team.size
         rate = plan.learning_rate / 2 if plan.method == "full" else 1e-4
         own = replace(plan, method="full", learning_rate=rate, augmentation=2, checks=[1.0])

@@ -91,7 +91,7 @@ def fit_trees(
             for _ in range(_STRIDE):
                 booster.update(fobj=slopes)
 
-    if limit := seconds * (rounds is None):
+    if rounds is None:
         folds = [
             (held, growing(~held), np.zeros((held.sum(), len(start)))) for held in rows.folds()
         ]
@@ -105,18 +105,18 @@ def fit_trees(
                         found.shape
                     )
                 losses[-1] += kind.loss(outputs(found), encoded[held]).sum().item()
-            late = time.monotonic() - started > limit * len(folds) / (len(folds) + 1.6)
+            late = time.monotonic() - started > seconds * len(folds) / (len(folds) + 1.6)
             if len(losses) > 1 and (late or len(losses) - np.argmin(losses) > _PATIENCE):
                 break
         rounds = _STRIDE * max(1, round(1.2 * int(np.argmin(losses))))  # all cases can bear more
     boosters = growing(np.ones(len(encoded), bool))
-    for _ in range(1 + (rounds or 0) // _STRIDE):
+    for _ in range(1 + rounds // _STRIDE):
         booster = next(boosters)
     text = booster.model_to_string().partition("\nparameters:")[
         0
     ]  # those name this machine's cores
     trees.text = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
-    return rounds or 0
+    return rounds
 
 
 def fit_linear(linear: Linear, rows: Rows) -> None:

@@ -165,7 +165,8 @@ def _try(session: Session, plan: Plan, values: Json, name: str, share: float) ->
     tried, table = replace(last_only(plan), **values), session.table
     session.events({"run": name, "params": values})
     if session.recipe.folds:
-        fits, kind = _cross_validate(session, tried, f"{name} fold", share, later=0), session.kind
+        fits = _cross_validate(session, tried, f"{name} fold", share, later=0)
+        kind = fits[0].kind
         results = session.results(kind, session.joined(fits, kind))
         figures = validation.figures(kind, results, _checked(fits), session.store.attributes)
     else:

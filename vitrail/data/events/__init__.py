@@ -111,11 +111,10 @@ def _is_archive(head: bytes) -> bool:
 def read_events(
     files: Sequence[EventFile],
     recipe: RecordRecipe,
-    patient: str | None,
     patients: Collection[str] | None,
     whose: str = "",
 ) -> Events:
-    """Of `patients`, or of all. `patient` is the manifest's column, which a table may have too."""
+    """Of `patients`, or of all. A table that names none is `whose`."""
     into = Gathering(recipe.missing, patients)
     by_stem = {_stem(own.name): (own.name, own.unpacked) for own in files}
     if {"patients", "admissions"} <= by_stem.keys():
@@ -137,7 +136,7 @@ def read_events(
                 elif own.name.endswith("metadata/codes.parquet"):
                     into.parents |= _parents(own.name, file)
                 else:
-                    add_table(into, own.name, file, patient, recipe.case, whose)
+                    add_table(into, own.name, file, recipe.patient, recipe.case, whose)
 
     physionet.add_stays(into, stays())
     return into.finish()

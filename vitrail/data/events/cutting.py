@@ -1,6 +1,6 @@
 """Cut each case's events at its prediction time. Nothing later leaves this module in a history."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,12 +9,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from vitrail.data.events.cells import DAY, HOUR, HOURS, is_whole_day
+from vitrail.data.events.cells import HOUR, HOURS
 from vitrail.data.events.gathering import ALWAYS, MAX_EVENTS, Events
 from vitrail.errors import InputError
-from vitrail.records.codes import is_birth, is_discharge, lies_under
+from vitrail.records.codes import is_birth, is_discharge, under
 from vitrail.records.history import EVENT, HOURS_A_YEAR, Codebook, History
 from vitrail.stats.scored import Codes, Floats
+
+# Given times, and the seconds from each to the prediction time: those that may in truth be later.
+Unsure = Callable[[Floats, Floats], Any]
 
 
 def spans(starts: Codes, ends: Codes) -> tuple[Codes, Codes]:
@@ -32,7 +35,7 @@ class Timelines:
     dated: bool
     starts: Codes  # of each owner's events, and the end of the last
     births: Floats  # by owner
-    undated: int  # events that were left out for that
+    undated: int  # events that were left out for want of a time or an owner
     code: NDArray[np.int32]
     time: Floats
     value: NDArray[np.float32]
@@ -49,10 +52,11 @@ class Timelines:
         owners, time = columns[owner], _at_discharge(events, flagged(is_discharge))
         births, born = np.full(len(events.names[owner]), np.nan), flagged(is_birth)
         np.fmin.at(births, owners[born], time[born])
-        kept = ~born & (owners > 0)
+        kept = ~born
         if ignore:
-            kept &= ~flagged(lambda code: lies_under(code, ignore, book.parents))
-        undated, places = int((kept & np.isnan(time)).sum()), np.flatnonzero(kept & ~np.isnan(time))
+            kept &= ~flagged(under(ignore, book.parents))
+        placed = ~np.isnan(time) & (owners > 0)
+        undated, places = int((kept & ~placed).sum()), np.flatnonzero(kept & placed)
         # By content, so that the order of the rows changes nothing.
         ranks, moments = pd.factorize(time[places], sort=True)
         when = owners[places].astype(np.int64) * len(moments) + ranks
@@ -96,11 +100,8 @@ class Timelines:
         years = (moments - self.births[owners]) / (HOUR * HOURS_A_YEAR)
         return np.asarray(np.where(np.isfinite(years) & (years >= 0), years.round(1), np.nan))
 
-    def until(self, owners: Codes, moments: Floats, stated: bool) -> tuple[NDArray[Any], Codes]:
-        """The events up to each moment, and for each the place of its moment.
-
-        Of the day of a `stated` moment, an event with no hour may be later, and is left out.
-        """
+    def until(self, owners: Codes, moments: Floats, unsure: Unsure) -> tuple[NDArray[Any], Codes]:
+        """The events up to each moment, and for each the place of its moment."""
         ends = self._after(owners, np.nan_to_num(moments, nan=ALWAYS))
         if (ends - self.starts[owners]).sum() > MAX_EVENTS:
             raise InputError(
@@ -109,8 +110,7 @@ class Timelines:
             )
         places, cases = spans(self.starts[owners], ends)
         seconds = moments[cases] - self.time[places]
-        if stated and self.dated:
-            kept = ~(is_whole_day(self.time[places]) & (seconds > 0) & (seconds < DAY))
+        if not (kept := ~unsure(self.time[places], seconds)).all():
             places, cases, seconds = places[kept], cases[kept], seconds[kept]
         events = np.empty(len(places), EVENT)
         events["hours"] = np.where(np.isfinite(seconds), seconds / HOUR, np.nan)

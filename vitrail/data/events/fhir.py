@@ -133,11 +133,20 @@ def _events(resource: Json) -> Iterator[tuple[object, ...]]:
         time = _time(_at(resource, times))
         if sort == "Condition" and not (time or visit):
             time = _time(_at(resource, "onsetDateTime"))
-        for part in resource.get("component") or [resource]:
-            value = _at(part, "valueQuantity.value valueInteger valueBoolean")
+        for part in [*resource.get("component", []), resource]:
+            value = _at(part, "valueQuantity.value valueInteger valueBoolean valueString")
+            if value == "" and "component" in part and "valueCodeableConcept" not in part:
+                continue  # a panel, which says no more than its parts
             if sort == "Observation" and value == "":
                 value = _at(part, "valueCodeableConcept.coding.code")
                 value = value and f"code {value}"  # its digits are no measurement
             elif comparator := _at(part, "valueQuantity.comparator"):
                 value = f"{comparator}{value}"
-            yield patient, visit, time, _code(_at(part, codes)), value
+            drug = _at(part, "medicationReference.reference medication.reference.reference")
+            yield (
+                patient,
+                visit,
+                time,
+                _code(_at(part, codes)) or (drug and f"Medication/{_id(drug)}"),
+                value,
+            )

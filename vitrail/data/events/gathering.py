@@ -1,5 +1,6 @@
 """Gather the events of any layout, a batch at a time, into columns of numbers."""
 
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from vitrail.data.events.cells import (
     DATES,
+    HOUR,
     HOURS,
     LOCAL,
     ZONED,
@@ -22,11 +24,13 @@ from vitrail.data.events.cells import (
     numbers_in,
     times_in,
 )
+from vitrail.data.groups import is_a_date
 from vitrail.errors import InputError
 from vitrail.text import BLANKS, fold, tidy
 
 MAX_EVENTS, MAX_CODES, MAX_CODE_LENGTH = 100_000_000, 2_000_000, 200
 ALWAYS = -np.inf  # the time of what holds throughout, such as a patient's sex
+_LONGEST_WORD, _NEARLY_A_NUMBER = 32, re.compile(r"/[<>≤≥=~ ]*\d[^/]*$")
 _NAMED = ("patient", "case", "visit", "code")
 
 
@@ -39,6 +43,8 @@ class Events:
     clocks: frozenset[str]
     parents: Mapping[str, str]
     strangers: set[str]  # the ids of other patients
+    nameless: int  # events that name no patient or no code
+    worded: set[str]  # codes with a value such as `<0.5` or `2 mg`
     start: str | None = None  # the manifest's column that hours count from, in this layout
 
 
@@ -63,7 +69,7 @@ class Gathering:
         self.parts: list[dict[str, NDArray[Any]]] = []
         self.places: dict[str, dict[str, int]] = {name: {"": 0} for name in _NAMED}
         self.clocks, self.parents = frozenset[str](), dict[str, str]()
-        self.count, self.strangers = 0, set[str]()
+        self.count, self.nameless, self.strangers, self.worded = 0, 0, set[str](), set[str]()
 
     def add(
         self,
@@ -74,12 +80,13 @@ class Gathering:
     ) -> None:
         """`table` has `patient`, `time` and `code`, and may have `value`, `visit` and `case`.
 
-        `where` names a row. A blank time becomes `timeless`.
+        `where` names a row. A blank time, outside any visit, becomes `timeless`.
         """
         columns = {name: _distinct(table[name]) for name in _NAMED if name in table}
         places, ids = columns["patient"]
         kept = np.array([self.patients is None or id_ in self.patients for id_ in ids.to_pylist()])
         self.strangers.update(ids.filter(~kept.astype(bool)).to_pylist())
+        self.nameless += int(np.asarray(pc.equal(ids, ""))[places].sum())
         if not len(rows := np.flatnonzero(kept.astype(bool)[places])):
             return
         if self.count + len(rows) > MAX_EVENTS:
@@ -99,10 +106,13 @@ class Gathering:
         self.clocks |= times.clocks
         if why := clash(self.clocks):
             raise InputError(f"{where(int(rows[0]))} or later: {why}. Write them all alike.")
-        part = {"time": np.where(np.isnan(times.seconds), timeless, times.seconds)}
+        part: dict[str, Any] = {}
         for name, (places, texts) in columns.items():
             part[name] = self._numbered(name, places[rows], texts.to_pylist())
+        blank = np.isnan(times.seconds) & (part.get("visit", 0) == 0)
+        part["time"] = np.where(blank, timeless, times.seconds)
         part["value"], known = np.full(len(rows), np.nan, np.float32), part["code"] > 0
+        self.nameless += int((~known).sum())
         if "value" in table:
             known &= parsed("value", lambda cells: self._values(cells, part, decimal_comma))
         self.count += int(known.sum())
@@ -130,7 +140,8 @@ class Gathering:
         absent, words = np.isin(numbers, marked) | (np.abs(numbers) > 1e30), {}
         for place in np.flatnonzero(np.isnan(numbers)).tolist():
             if (word := fold(texts[place].as_py())) not in self.blanks:
-                words[place] = word
+                # A date or a note could identify someone.
+                words[place] = "given" if len(word) > _LONGEST_WORD or is_a_date(word) else word
             absent[place] |= bool(word) and word not in BLANKS and word in self.blanks
         part["value"] = np.where(absent, np.nan, numbers).astype(np.float32)[places]
         if (worded := np.isin(places, list(words)) & (part["code"] > 0)).any():
@@ -139,6 +150,7 @@ class Gathering:
             )
             codes = list(self.places["code"])
             names = [f"{codes[n // len(texts)]}/{words[n % len(texts)]}" for n in distinct.tolist()]
+            self.worded |= {own.rpartition("/")[0] for own in names if _NEARLY_A_NUMBER.search(own)}
             part["code"][worded] = self._numbered("code", pairs, names)
         return ~absent[places]
 
@@ -155,8 +167,23 @@ class Gathering:
             )
             for name, type_ in types.items()
         }
+        years = columns["time"][np.isfinite(columns["time"])] / HOUR
+        if self.clocks == {HOURS} and len(years) > 20 and np.isin(years, range(1900, 2101)).all():
+            raise InputError(
+                "data.events: `time` seems to hold years, which would be taken for hours. Write "
+                "dates."
+            )
         names = {name: list(own) for name, own in self.places.items()}
-        return Events(columns, names, self.clocks, self.parents, self.strangers, start)
+        return Events(
+            columns,
+            names,
+            self.clocks,
+            self.parents,
+            self.strangers,
+            self.nameless,
+            self.worded,
+            start,
+        )
 
 
 def _code(text: str) -> str:

@@ -49,12 +49,13 @@ def _add(into: Gathering, stays: list[tuple[str, str, list[str]]]) -> None:
         raise InputError(f"{where(place)}: expected `HH:MM,name,value`, found `{lines[place]}`.")
     time, code, value = cells.flatten()
     describes = pc.is_in(code, pa.array(_DESCRIPTORS))
-    # -1 marks a missing descriptor or weight. An empty code drops the event.
+    # -1 marks a missing descriptor or weight.
     unknown = pc.and_(pc.equal(value, "-1"), pc.or_(describes, pc.equal(code, "Weight")))
+    kept = np.flatnonzero(~np.asarray(unknown))
     table = {
         "patient": pa.array([id_ for _, id_, _ in stays], pa.string()).take(owners),
         "time": pc.if_else(describes, "", time),
-        "code": pc.if_else(unknown, "", code),
+        "code": code,
         "value": value,
     }
-    into.add(table, where, ALWAYS)
+    into.add({k: own.take(kept) for k, own in table.items()}, lambda n: where(kept[n]), ALWAYS)

@@ -26,6 +26,7 @@ _NAMES = {
     "code": ("code", "parameter"),
     "value": ("value", "numeric_value"),
     "visit": ("visit", "visit_id", "hadm_id", "encounter_id"),
+    "text": ("text_value",),
     "case": ("case",),
     "vocabulary": ("vocabulary",),
 }
@@ -116,6 +117,11 @@ def _add(into: Gathering, name: str, batch: Batch, found: dict[str, str], whose:
         joined = pc.binary_join_element_wise(systems, codes, "/")
         table["code"] = pc.if_else(
             pc.or_(pc.equal(systems, ""), pc.equal(codes, "")), codes, joined
+        )
+    if "text" in table and "value" in table:
+        numbers = as_text(table["value"])
+        table["value"] = pc.if_else(
+            pc.is_in(numbers, pa.array(["", "nan"])), as_text(table["text"]), numbers
         )
     # In MEDS alone does a blank time mean "always". Elsewhere it may hide a later event.
     is_meds = found.get("patient") == "subject_id" and found.get("value") == "numeric_value"

@@ -19,15 +19,15 @@ def history_of(
     cells: Mapping[str, str],
     images: int,
     recipe: RecordRecipe,
-    column: str | None,
 ) -> tuple[History, str]:
-    """And whose it is, if that is known. `column` may name the patient in the events."""
+    """And whose it is, if that is known."""
     patient = cells.get("patient", "")
+    recipe = recipe if files or (images and recipe.taken) else recipe.untimed()
     given = [
         EventFile.of(f"`file` {n}" if len(files) > 1 else "`file`", own)
         for n, own in enumerate(files, 1)
     ]
-    events = read_events(given, recipe, column, None, whose=patient or _UNNAMED)
+    events = read_events(given, recipe, None, whose=patient or _UNNAMED)
     if len(found := {*events.names["patient"], patient} - {""}) > 1:
         raise InputError(
             "Expected the events of one patient, who is the one in the field `patient`, found "
@@ -48,6 +48,8 @@ def history_of(
             f"`{recipe.taken}`: expected a time for each image, joined by commas, found "
             f"{len(times)}."
         )
+    if recipe.case and not cells.get(recipe.case) and len(named := events.names["case"][1:]) == 1:
+        cells = {**cells, recipe.case: named[0]}
     table = pd.DataFrame(
         {name: cells.get(name, "") for name in (*recipe.columns, *cells)},
         range(1, len(times) + 1),
@@ -56,8 +58,6 @@ def history_of(
     table = table.assign(**{recipe.taken: times} if recipe.taken else {})
     table.attrs["source"] = "The fields"
     whose = pd.Series(patient := next(iter(found), _UNNAMED), table.index, str)
-    if len(events.names["case"]) > 2 and not cells.get(recipe.case or ""):
-        raise InputError(f"The events are of several cases. Name one in the field `{recipe.case}`.")
     joined = join_events(table, whose, whose, events, recipe)
     if recipe.taken and images and not (joined.taken >= 0).all():
         raise InputError(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -14,16 +14,17 @@ from numpy.typing import NDArray
 from vitrail.errors import InputError
 from vitrail.files import Json, write_csv
 from vitrail.kinds.base import Doubt, Goals, Kind, TargetRules
-from vitrail.kinds.follow_up import follow_up_of, read_follow_up
+from vitrail.kinds.follow_up import as_observed, follow_up_of, read_follow_up
 from vitrail.kinds.fused import FusedKind
 from vitrail.kinds.prognosis.curves import GROUPS, survival_plots
-from vitrail.stats.scored import Codes, Floats
+from vitrail.stats.scored import Codes
 from vitrail.stats.survival import METRICS, ScoredSurvival, cumulative_hazard, outcomes_by
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-_GRID, _MOST_RESCALING, _HIGHEST = 32, 3, 10
+_GRID, _HIGHEST = 32, 10
+_EFFECTS = (0.02, 6)  # on the log hazard, of one deviation of the output
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,9 @@ class Survival(FusedKind):
 
     horizons: Sequence[float]  # the first is the one that is judged
     times: Sequence[float] = ()  # the horizons, and a grid
-    hazards: Sequence[float] = ()  # cumulative, at each of those, for an output of 0
+    hazards: Sequence[float] = ()  # cumulative, at each of those, for an output at the centre
     slope: float = 1
+    centre: float = 0
     edges: Sequence[float] = ()  # between the risk groups
 
     @classmethod
@@ -74,7 +76,10 @@ class Survival(FusedKind):
         return read_follow_up(cells, rules)
 
     def read_later_targets(self, cells: pd.Series, rules: TargetRules) -> pd.Series:
-        return read_follow_up(cells, rules)
+        return read_follow_up(cells, as_observed(rules))
+
+    def truth_columns(self, stated: Mapping[str, str]) -> Sequence[str]:
+        return list(as_observed(TargetRules(columns=stated)).columns.values())
 
     @classmethod
     def fit(cls, targets: pd.Series, rules: TargetRules) -> Self:
@@ -119,17 +124,14 @@ class Survival(FusedKind):
     def output_count(self) -> int:
         return 1
 
-    def _with_hazards(self, targets: pd.Series, relative: Floats) -> Self:
+    def initialise(self, head: nn.Module, targets: pd.Series, weights: NDArray[Any]) -> Self:
+        self.start_at(head, np.zeros(1))
         times, events = follow_up_of(targets)
         grid = np.quantile(times[events] if events.any() else times, np.linspace(0, 1, _GRID))
         at = np.unique([*self.horizons, *(float(f"{own:.2g}") for own in grid)])
         # Half an event keeps a risk above 0 where none was seen.
-        hazards = cumulative_hazard(times, events, relative, at).clip(0.5 / relative.sum())
+        hazards = cumulative_hazard(times, events, at).clip(0.5 / len(times))
         return replace(self, times=at.tolist(), hazards=hazards.tolist())
-
-    def initialise(self, head: nn.Module, targets: pd.Series, weights: NDArray[Any]) -> Self:
-        self.start_at(head, np.zeros(1))
-        return self._with_hazards(targets, np.ones(len(targets)))
 
     def encode(self, targets: pd.Series) -> NDArray[Any]:
         times, events = follow_up_of(targets)
@@ -160,20 +162,28 @@ class Survival(FusedKind):
         return loss
 
     def calibrate(self, outputs: Tensor, targets: pd.Series, balanced: bool) -> Self:
-        from scipy.optimize import minimize_scalar
+        """Held-out cases say how far risks differ, and the many training cases give their mean."""
+        from scipy.optimize import brentq, minimize_scalar
 
         outputs, loss = outputs.double(), self.whole_loss(targets)
-        unit = 1 / outputs.std(correction=0).clamp(1e-6, 1).item()
+        spread = outputs.std(correction=0).clamp(min=1e-6).item()
 
-        def misfit(power: float) -> float:
-            return len(outputs) * loss(outputs * unit * np.exp(power)).item() + power**2 / 2
+        def misfit(effect: float) -> float:
+            return len(outputs) * loss(outputs * effect / spread).item() + (effect / 2) ** 2 / 2
 
-        best = minimize_scalar(misfit, bounds=(-_MOST_RESCALING, _MOST_RESCALING)).x
-        kind = replace(self, slope=float(unit * np.exp(best)))
-        return kind._with_hazards(targets, kind._relative(outputs)[:, 0].numpy())
+        effect = minimize_scalar(misfit, bounds=_EFFECTS).x
+        kind = replace(self, slope=float(effect / spread), centre=outputs.mean().item())
+        relative = kind._relative(outputs).numpy()
+
+        def excess(power: float, hazard: float) -> float:
+            return float(np.exp(-np.exp(power) * relative).mean() - np.exp(-hazard))
+
+        return replace(
+            kind, hazards=[float(np.exp(brentq(excess, -99, 99, h))) for h in self.hazards]
+        )
 
     def _relative(self, outputs: Tensor) -> Tensor:
-        return (self.slope * outputs).clamp(-700, 700).exp()
+        return (self.slope * (outputs - self.centre)).clamp(-50, 50).exp()
 
     def exported(self, outputs: Tensor) -> Tensor:
         hazards = outputs.new_tensor(np.interp(self.horizons, self.times, self.hazards))

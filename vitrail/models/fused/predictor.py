@@ -110,11 +110,18 @@ class FusedPredictor(Predictor):
     def protected(self, attributes: Sequence[str]) -> dict[str, list[int]]:
         heads: dict[str, list[int]] = {}
         for place, name in enumerate(self.reader.tokeniser.names[len(SPECIAL) :], len(SPECIAL)):
-            heads.setdefault(meaning_of(name.partition("/")[0]), []).append(place)
+            # `diagnosis/age related cataract` is no age, so only a whole short part counts.
+            first, *rest = filter(None, name.split("/"))
+            for part in {first, *(own for own in rest[:1] if " " not in own)}:
+                heads.setdefault(meaning_of(part), []).append(place)
         found = {
-            name: heads.pop(meaning_of(name.removeprefix("events:")), []) for name in attributes
+            name: heads.pop(meaning_of(name.partition(":")[2] or name), []) for name in attributes
         }
-        return found | {name: codes for name, codes in heads.items() if is_protected(name)}
+        return found | {
+            name: codes
+            for name, codes in heads.items()
+            if is_protected(name) and len(name.split()) < 3
+        }
 
     def exchanged(
         self, cases: Sequence[Record], others: Sequence[Record], codes: list[int]

@@ -24,12 +24,15 @@ class Items(nn.Module):
     """A code and its value."""
 
     types: Tensor
+    rarity: Tensor
     lines: Tensor  # each code and its ancestors, padded with 0
 
     def __init__(self, tokeniser: Tokeniser, design: Design) -> None:
         super().__init__()
         self.design, count, width = design, len(tokeniser.names), design.width
         self.code, self.own = table(count, width), min(count, OWN_SCALE)
+        if design.window:
+            self.register_buffer("rarity", torch.tensor(tokeniser.rarity) ** 2, persistent=False)
         if design.types:
             self.register_buffer("types", torch.tensor(tokeniser.vocabularies), persistent=False)
             self.vocabulary = table(int(tokeniser.vocabularies.max()) + 1, width)
@@ -50,6 +53,8 @@ class Items(nn.Module):
     def forward(self, codes: Tensor, values: Tensor) -> Tensor:
         design, own = self.design, codes.clamp(max=self.own)
         items: Tensor = self._over_ancestors(codes) if design.ancestors else self.code(codes)
+        if design.window:  # among thousands, a rare event must stand out to be learnt from
+            items = items * self.rarity[codes, None]
         if design.types:
             items = items + self.vocabulary(self.types[codes])
         if design.values == "bins":
