@@ -122,13 +122,14 @@ def test_overload_is_shed_and_passes(server, image):
     eventually(lambda: server.post(image).ok)
 
 
+OF_OTHER_KINDS = {"units", "objects", "files", "simulated", "lacks", "draft", "flags", "zero_shot"}
+
+
 def test_the_openapi_schema_is_that_of_the_answers(server, image):
     schema = server.get("/openapi.json").json()
     assert set(schema["paths"]) == {"/v1/predict", "/healthz", "/metrics"}
     fields = schema["components"]["schemas"]["Answer"]["properties"]
-    assert set(fields) - {"units", "objects", "files", "simulated"} == set(
-        server.answer(image, heat_map="true")
-    )
+    assert set(fields) - OF_OTHER_KINDS == set(server.answer(image, heat_map="true"))
     assert "token" in schema["components"]["securitySchemes"]
 
 

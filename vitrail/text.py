@@ -107,6 +107,12 @@ _METRICS = {
     "psnr": "PSNR in dB",
     "psnr_gain": "PSNR gain in dB",
     "folding": "folded share",
+    "f1": "finding F1",
+    "missed": "rate of missed findings",
+    "invented": "rate of invented findings",
+    "wrong_side": "rate of wrong sides",
+    "bleu": "BLEU-4",
+    "rouge_l": "ROUGE-L",
 }
 
 

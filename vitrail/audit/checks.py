@@ -11,6 +11,7 @@ from vitrail.audit import (
     leaks,
     privacy,
     records,
+    reports,
     representation,
     targets,
 )
@@ -25,6 +26,9 @@ TABLE_CHECKS: tuple[Check, ...] = (
     giveaways.find_giveaways,
     records.find_telling_codes,
     records.find_faulty_histories,
+    reports.find_copied_reports,
+    reports.find_telling_reports,
+    reports.find_faulty_reports,
     privacy.find_identifier_columns,
     ambiguity.find_doubtful_ids,
     ambiguity.find_swallowed_labels,

@@ -63,8 +63,10 @@ def find_giveaways(data: Audited) -> Iterator[Finding]:
 
 def _passed_over(data: Audited) -> set[str]:
     config = data.config
-    roles = (*config.truth.values(), config.patient_column, config.split)
-    return {column_key(name) for name in roles if name} - set(map(column_key, config.read_by_model))
+    report = config.text if config.text_columns == [config.text] else None  # it has its own check
+    roles = (*config.truth.values(), report, config.patient_column, config.split)
+    read = config.read_by(data.contents.kind)
+    return {column_key(name) for name in roles if name} - set(map(column_key, read))
 
 
 def _in_columns(data: Audited) -> Iterator[Finding]:
@@ -75,7 +77,7 @@ def _in_columns(data: Audited) -> Iterator[Finding]:
             continue
         evidence = _weigh(data, classes, name, clues_of(name, cells, config.missing))
         verdict: tuple[Severity, str] = "warn", _NEVER_READ
-        if column_key(name) in map(column_key, config.read_by_model):
+        if column_key(name) in map(column_key, config.read_by(data.contents.kind)):
             verdict = "block", _REMOVE
         leaks = list(_leak(data, evidence, [column_key(name)], f"`{name}`", *verdict, [name]))
         yield from leaks

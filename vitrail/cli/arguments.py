@@ -79,7 +79,9 @@ def make_parser() -> argparse.ArgumentParser:
     decision("accept", "accept a finding or an alert", "data").add_argument("id", metavar="ID")
     sub = command("compare", "compare", "compare ways of training, on the validation patients")
     sub.add_argument(
-        "study", nargs="?", choices=["starts", "methods", "groups", "models", "ablations", "inputs"]
+        "study",
+        nargs="?",
+        choices=["starts", "methods", "groups", "models", "ablations", "inputs", "presets"],
     )
     sub.add_argument(
         "--model", action="append", default=[], help="for `models`; by default the baselines"
@@ -111,6 +113,16 @@ def make_parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "--explain", action="store_true", help="also draw explanations, beside the CSV"
     )
+    sub.add_argument(
+        "--finding", action="append", default=[], metavar="NAME", help="also score this, zero-shot"
+    )
+    sub = command("search", "use", "find the images that fit a text, or the reports for an image")
+    query = sub.add_mutually_exclusive_group(required=True)
+    query.add_argument("--text", action="append", help="what to look for; may be repeated")
+    query.add_argument("--image", type=Path, metavar="PATH", help="a file, a folder or a manifest")
+    sub.add_argument("--among", type=Path, metavar="PATH", help="by default the project's data")
+    sub.add_argument("--top", type=int, default=10, metavar="N", help="how many; 10")
+    sub.add_argument("--model", default="@champion", help="@champion (default), @candidate or N")
     sub = command("serve", "use", "answer requests and studies with the champion")
     sub.add_argument("--port", type=int, default=8000, metavar="P", help="8000; 0 takes a free one")
     sub.add_argument("--host", default="127.0.0.1", help="the address to listen on; 127.0.0.1")
@@ -136,9 +148,11 @@ def make_parser() -> argparse.ArgumentParser:
     sub = command("diff", "evidence", "say what changed between two models")
     sub.add_argument("first", metavar="A")
     sub.add_argument("second", metavar="B")
-    sub = command("export", "evidence", "write an evidence pack, or a model as ONNX")
-    sub.add_argument("--out", required=True, type=Path, metavar="X.zip|X.onnx")
-    sub.add_argument("--format", choices=["zip", "onnx"], help="by default that of --out")
+    sub = command("export", "evidence", "write an evidence pack, a model as ONNX, or its encoder")
+    sub.add_argument("--out", required=True, type=Path, metavar="X.zip|X.onnx|X.safetensors")
+    sub.add_argument(
+        "--format", choices=["zip", "onnx", "safetensors"], help="by default that of --out"
+    )
     sub.add_argument("--model", help="@champion (default), @candidate or N")
     sub = command("verify", "evidence", "check the champion's evidence, or a pack")
     sub.add_argument("pack", nargs="?", type=Path, metavar="X.zip")

@@ -88,10 +88,10 @@ def _result_lines(results: Json) -> Iterator[str]:
 
 
 def export(args: Namespace) -> Reply:
-    if (args.format or args.out.suffix.lower()[1:]) == "onnx":
-        from vitrail.cli.use import export_model
+    if (form := args.format or args.out.suffix.lower()[1:]) in ("onnx", "safetensors"):
+        from vitrail.cli.use import export_encoder, export_model
 
-        return export_model(args)
+        return export_model(args) if form == "onnx" else export_encoder(args)
     from vitrail.steps.pack import export_pack
 
     result = export_pack(Project.at("."), args.out, args.model)

@@ -31,7 +31,7 @@ def evaluate(args: Namespace) -> Reply:
         data = {"candidate": version, "test_uses": ledger.test_uses(evaluation.details["test_set"])}
         title = f"Version {version} on the test set"
     roles = {"metrics": "level", "by_class": "class", "gaps": "gap", "changes": "change"}
-    roles |= {"stress": "stress", "external": "external"}
+    roles |= {"stress": "stress", "external": "external", "leads": "lead"}
     details = {k: v for k, v in evaluation.details.items() if k not in ("external", "about")}
     data |= details | {"data_version": evaluation.data_version, "synthetic": evaluation.synthetic}
     data |= {
@@ -68,6 +68,15 @@ def _findings(data: Json) -> list[str]:
         f"{shown(own)}."
         for own in data["slices"]
         if own["confirmed"]
+    ]
+    lines += [
+        f"With {own['name']}, {metric_name(own['levels'][0]['name'])} is {shown(own['levels'][0])}."
+        for own in data["controls"]
+    ]
+    lines += [
+        f"{own['title']}, {name}: {metric_name(levels[0]['name'])} is {shown(levels[0])}."
+        for own in data.get("further", [])
+        for name, levels in own["rows"].items()
     ]
     lines += filter(None, [data.get("reading"), *data["remarks"]])
     if data.get("unlabelled"):

@@ -1,4 +1,4 @@
-"""`predict`, `serve`, `fetch`, and `export` as ONNX."""
+"""`predict`, `search`, `serve`, `fetch`, and `export` of a model."""
 
 from argparse import Namespace
 
@@ -20,12 +20,27 @@ def predict(args: Namespace) -> Reply:
         args.fixed,
         args.nifti,
         args.events,
+        args.finding,
     )
     written = counted(result["predictions"], "prediction")
     lines = [f"Wrote {written} of version {result['model']} to {result['out']}."]
     lines += [f"Pictures are in {result['explanations']}."] * args.explain
     lines += result["remarks"]
     lines += [f"No prediction for {file}" for file in result["unreadable"]]
+    return Reply(result, lines, InputError.exit_code if result["unreadable"] else 0)
+
+
+def search(args: Namespace) -> Reply:
+    from vitrail.steps.search import search as look_for
+
+    result = look_for(Project.at("."), args.text, args.image, args.among, args.top, args.model)
+    lines = []
+    for own in result["queries"]:
+        lines += [
+            f"{own['query']}:",
+            *(f"  {m['score']:.3f}  {m['match']}" for m in own["matches"]),
+        ]
+    lines += [f"Left out: {file}" for file in result["unreadable"]]
     return Reply(result, lines, InputError.exit_code if result["unreadable"] else 0)
 
 
@@ -61,6 +76,18 @@ def export_model(args: Namespace) -> Reply:
     ]
     if (served := result["difference_as_served"]) is not None:
         lines.append(f"This machine serves in bfloat16, and those scores are within {served:.1g}.")
+    return Reply(result, lines)
+
+
+def export_encoder(args: Namespace) -> Reply:
+    from vitrail.steps import export
+
+    result = export.export_encoder(Project.at("."), args.out, args.model or "@champion")
+    lines = [
+        f"Wrote the image encoder of version {result['model']} to {result['out']}.",
+        f"Give it as train.weights, with train.model {result['encoder']}. Test what starts from "
+        "it on other patients than it learnt from.",
+    ]
     return Reply(result, lines)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from vitrail.data import tables
+from vitrail.data import open_i, tables
 from vitrail.data.buckets import is_within
 from vitrail.data.decode import Unreadable, read_header
 from vitrail.data.listing import list_files
@@ -32,6 +32,8 @@ log = logging.getLogger(__name__)
 
 def is_manifest(path: Path) -> bool:
     name = path.name.lower()
+    if open_i.is_collection(path):
+        return True
     return not path.is_dir() and name.endswith(tables.SUFFIXES) and not name.endswith(".nii.gz")
 
 

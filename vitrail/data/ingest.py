@@ -133,6 +133,7 @@ def gather(
             ),
             "synthesised": rows.synthesised.mask(marked, "yes"),
             **rows[["record", "taken"]],
+            "text": rows.text if kind.takes_text else "",
             **labels[["details", "named", "reference", "annotation"]],
         },
         dtype=str,

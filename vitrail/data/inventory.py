@@ -12,6 +12,7 @@ from vitrail.data.groups import group_cells
 from vitrail.data.manifest import Manifest, is_from_events, is_header, label_paths, named_columns
 from vitrail.data.periods import sides_by_date
 from vitrail.data.recording import CACHED, OWN_COLUMNS, record_rows
+from vitrail.data.reports import read_reports
 from vitrail.data.tables import find_column
 from vitrail.errors import InputError
 from vitrail.files import Json, json_bytes, read_record
@@ -25,7 +26,7 @@ FORMAT = 1
 NO_CONSENT, EXCLUDED, WITHDRAWN = "no consent for this use", "data.exclude", "withdrawn"
 _NO_HEADER = r"(?i)\.(?:png|jpe?g|tiff?|bmp|nii|gz)$"
 _SIDES = {"": "", "train": "train", "training": "train", "test": "test", "testing": "test"}
-_SIDES |= dict.fromkeys(("validation", "valid", "val"), "validation")
+_SIDES |= dict.fromkeys(("validation", "validate", "valid", "val"), "validation")
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Inventory:
     """Both tables hold patient data, and have the manifest's index."""
 
     # case, patient, bag, label, target, image, source, annotation, synthesised, supplied_side,
-    # and of its history: record, taken, untimely
+    # text, and of its history: record, taken, untimely
     rows: pd.DataFrame
     cells: pd.DataFrame  # the manifest's own columns
     dropped: dict[str, Json]  # by reason: `rows`, `columns`, and `groups` with their counts
@@ -129,7 +130,9 @@ def take_inventory(
         case = _own_ids(manifest.images, cells)
     truth, bag = list(map(manifest.column, data.truth.values())), manifest.column(data.bag)
     files = label_paths(manifest, data.annotation)
-    label = as_one_cell(truth) if truth else recorded.rows.label if kind.foresees else files
+    texts = read_reports(manifest, data)
+    label = recorded.rows.label if kind.foresees else texts if kind.takes_text else files
+    label = as_one_cell(truth) if truth else label
     digests = digest_sources(manifest.root, [*manifest.images, *files], cache)
     if patient is None:
         patient = case if bag is None else bag.mask(bag == "", case)
@@ -140,6 +143,7 @@ def take_inventory(
             "bag": "" if bag is None else bag,
             "label": label,
             "target": kind.read_targets(label, data.target_rules),
+            "text": texts,
             "image": manifest.images,
             "source": digests[: len(files)],
             "annotation": digests[len(files) :],

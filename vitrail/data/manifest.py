@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from vitrail.data import open_i
 from vitrail.data.buckets import BucketPath, located
 from vitrail.data.decode import dicom_keyword
 from vitrail.data.digests import Cache, read_headers
@@ -75,6 +76,10 @@ def label_paths(manifest: Manifest, template: str | None) -> pd.Series:
     return pd.Series(paths, manifest.table.index, str)
 
 
+def is_report_path(text: str) -> bool:
+    return text.lower().endswith((".txt", ".xml"))
+
+
 def is_header(column: str) -> bool:
     return fold(column).startswith(DICOM)
 
@@ -99,7 +104,7 @@ def named_columns(data: Data) -> dict[str, str]:
         "attributes": data.attributes,
         "acquisition": data.acquisition,
         "inputs": data.inputs,
-        "text": [data.text],
+        "text": [] if is_report_path(data.text or "") else data.text_columns,
         "exclude": list(data.exclude),
         "consent": list(data.consent or {}),
     }
@@ -133,6 +138,8 @@ def with_events(manifest: Manifest, data: Data, roots: Sequence[Path]) -> Manife
 
 
 def read_rows(path: Path, data: Data) -> pd.DataFrame:
+    if open_i.is_collection(path):
+        return open_i.read_collection(path)
     placeholders = PathTemplate(data.image).names if data.image else []
     return read_table(path, [*placeholders, *named_columns(data)])
 

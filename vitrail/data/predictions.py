@@ -41,7 +41,11 @@ def read_predictions(
     rows = table.filter(["patient", "case"]).assign(target=kind.read_targets(table.label, rules))
     if not (labelled := rows.target != "").any():
         raise InputError(f"{path}: expected the truth in `label`, found only blanks. Fill it in.")
-    if (none := kind.no_label) and not labelled.all() and not (rows.target == none).any():
+    if (
+        (none := kind.no_label * bool(data.label))
+        and not labelled.all()
+        and not (rows.target == none).any()
+    ):
         raise InputError(
             f"{path}: row {(~labelled).idxmax()}: the label is blank, which may mean no finding or "
             "not known. Write `none` where there is no finding and set data.negative to that, or "
@@ -83,7 +87,7 @@ def _units(ids: pd.Series) -> pd.Series:
 
 def _with_own_names(table: pd.DataFrame, data: Data) -> pd.DataFrame:
     """A table that was made from the manifest may have the manifest's names."""
-    theirs = {"patient": data.patient_column, "label": data.label, "case": data.case}
+    theirs = {"patient": data.patient_column, "label": data.label or data.text, "case": data.case}
     for name in _OWN_COLUMNS:
         if found := find_column(table, name) or find_column(table, theirs.get(name) or name):
             table = table.assign(**{name: table[found]})

@@ -85,7 +85,7 @@ class Contents:
     """A data set as the checks see it. It may be a store's, or a delivery's in memory."""
 
     # case, patient, namesakes, target, source, pixels, copies, problem, supplied_side, bag,
-    # synthesised, record, taken, groups, and the columns of `annotations`
+    # synthesised, record, taken, text, groups, and the columns of `annotations`
     cases: pd.DataFrame
     kind: Kind
     attributes: list[str]

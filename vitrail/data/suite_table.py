@@ -77,7 +77,7 @@ def suite_table(inventory: Inventory, arrays: pd.DataFrame, data: Data) -> pd.Da
     table |= {role: rows[role].mask(rows[role] == "") for role in ("case", "patient")}
     if data.label:
         table["label"] = table[suite_name(str(find_column(cells, data.label)), cells, data)]
-    elif data.truth:
+    elif data.truth or data.text:
         table["label"] = rows.target.mask(rows.target == "")
     elif data.annotation and inventory.has_images:
         table["label"] = rows.label.where(rows.label != "")

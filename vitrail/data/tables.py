@@ -118,10 +118,14 @@ def _read_rows(path: object, content: bytes, wanted: set[str]) -> tuple[list[lis
         return _choose_sheet(path, {name: _as_text(s) for name, s in sheets.items()}, wanted), ""
     lines, cells = (max(map(content.count, marks)) for marks in (b"\n\r", b",;\t|"))
     _check_size(path, rows=lines - 1, cells=cells)
+    return _parse_delimited(path, text_of(path, content, "CSV"), wanted)
+
+
+def text_of(name: object, content: bytes, form: str) -> str:
     decoded = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
     if decoded is None:
-        raise InputError(f"{path}: expected text, found other bytes. Save it as CSV in UTF-8.")
-    return _parse_delimited(path, str(decoded), wanted)
+        raise InputError(f"{name}: expected text, found other bytes. Save it as {form} in UTF-8.")
+    return str(decoded)
 
 
 def _check_size(path: object, size: int = 0, rows: int = 0, cells: int = 0) -> None:

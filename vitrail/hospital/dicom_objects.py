@@ -95,7 +95,9 @@ def structured_report(result: Result) -> bytes:
         earlier.add_new("SOPClassUID", "UI", ComprehensiveSRStorage)
         earlier.add_new("SeriesInstanceUID", "UI", old.uid("result series"))
         earlier.add_new("SOPInstanceUID", "UI", old.uid("result"))
-    return _encoded(sr.ComprehensiveSR(evidence, report[0], is_complete=True, **about), result)
+    return _encoded(
+        sr.ComprehensiveSR(evidence, report[0], is_complete=not result.draft, **about), result
+    )
 
 
 def secondary_capture(result: Result) -> bytes:

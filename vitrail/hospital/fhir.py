@@ -1,5 +1,7 @@
 """A result as a FHIR R4 transaction, with an Observation and a DiagnosticReport."""
 
+import base64
+
 from vitrail.files import Json, json_bytes
 from vitrail.hospital.result import Result
 
@@ -72,4 +74,9 @@ def _resources(result: Result) -> tuple[Json, Json]:
         "result": [{"reference": f"Observation/{id_}"}],
         "conclusion": result.conclusion,
     }
+    if result.draft:
+        content = base64.b64encode(result.draft.encode()).decode()
+        report["presentedForm"] = [
+            {"contentType": "text/plain; charset=utf-8", "title": "Draft", "data": content}
+        ]
     return observation, report

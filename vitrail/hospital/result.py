@@ -87,10 +87,16 @@ class Result:
         return {f"Probability of {name}": (own, "1") for name, own in scores.items()}
 
     @property
+    def draft(self) -> str:
+        return "" if self.withdrawn else str(self.answer.get("draft", ""))
+
+    @property
     def conclusion(self) -> str:
         answer, why = self.answer, ""
         if answer["unfamiliar"]:
             why = ": the image is unlike those that the model was built on"
+        elif answer.get("flags"):
+            why = ": its draft was flagged"
         elif answer["abstain"]:
             possible = ", ".join(answer["possible"]) or "no finding"
             why = f": the model abstains. Not ruled out: {possible}"
@@ -99,7 +105,7 @@ class Result:
         notes = " It was trained on synthetic data." * answer["synthetic"]
         notes += " The measurement was simulated." * answer.get("simulated", False)
         notes += " This replaces an earlier result." * bool(self.replaces)
-        return (
+        return f"{self.draft} ".lstrip() + (
             f"{self.decision}{why}. About {self.place}. From version {answer['model']} of the "
             f"model {self.problem}, and not checked by a person.{notes}"
         )

@@ -5,16 +5,20 @@ from vitrail.files import Json
 from vitrail.kinds.base import Kind
 from vitrail.kinds.classification import Classification
 from vitrail.kinds.detection import Detection
+from vitrail.kinds.extracted import Extracted
+from vitrail.kinds.image_text import ImageText
 from vitrail.kinds.multilabel import Multilabel
 from vitrail.kinds.prognosis import FORMS, Prognosis
 from vitrail.kinds.reconstruction import Reconstruction
 from vitrail.kinds.records import Forecast, NextCodes, Outcome
 from vitrail.kinds.registration import Registration
+from vitrail.kinds.report import Report
 from vitrail.kinds.segmentation import Segmentation
 
 _IMAGES = (Classification, Multilabel, Segmentation, Detection, Registration, Reconstruction)
-KINDS: dict[str, type[Kind]] = {kind.name: kind for kind in (*_IMAGES, Outcome, Prognosis)}
-_OTHER_FORMS: tuple[type[Kind], ...] = (NextCodes, Forecast, *FORMS)
+_OTHERS = (Outcome, Prognosis, ImageText, Report)
+KINDS: dict[str, type[Kind]] = {kind.name: kind for kind in (*_IMAGES, *_OTHERS)}
+_OTHER_FORMS: tuple[type[Kind], ...] = (Extracted, NextCodes, Forecast, *FORMS)
 _FORMS = {(own.name, own.form): own for own in (*KINDS.values(), *_OTHER_FORMS)}
 
 

@@ -15,8 +15,10 @@ from vitrail.records.history import History
 from vitrail.stats.scored import Codes, Scored
 
 HISTORY_KEYS = ("events", "until", "start", "taken", "hierarchy", "ignore", "options")
-RECORD_KEYS = (
+# Keys of params.yaml that only some kinds take.
+SPECIAL_KEYS = (
     *HISTORY_KEYS,
+    *("uncertain", "unseen"),
     *("time", "event", "follow_up", "horizon", "visits", "next_codes", "forecast"),
 )
 
@@ -36,6 +38,11 @@ class TargetRules:
     horizons: Sequence[float] = ()
     follow_up: float | None = None  # where it is the same for everyone
     codes: Sequence[str] = ()  # of the events to foresee
+    text: str | None = None  # where the reports are
+    generated: bool = False  # that text is made from the label
+    vocabulary: Json = field(default_factory=dict)  # of findings
+    uncertain: str = "present"
+    unseen: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -68,8 +75,8 @@ class Kind(ABC):
 
     name: ClassVar[str]
     form: ClassVar[str] = ""  # where a name stands for several, each with its own sort of truth
-    # How its models are built: `pooled` with one vector for a case, `dense` with whole maps, or
-    # `fused` from a record and any images.
+    # How its models are built: `pooled` with one vector for a case, `dense` with whole maps,
+    # `fused` from a record and any images, `paired` with a text encoder, or `writing` text.
     design: ClassVar[str]
     default_model: ClassVar[str]
     baselines: ClassVar[tuple[str, ...]]  # the models that `compare` sets beside it
@@ -81,15 +88,19 @@ class Kind(ABC):
     foretold: ClassVar[tuple[str, ...]] = ()  # metrics that `expected_variance` knows
     no_label: ClassVar[str] = ""  # the target of a case with no finding, if there can be one
     unused_keys: ClassVar[tuple[str, ...]] = ()  # of params.yaml, which would have no effect
-    own_keys: ClassVar[tuple[str, ...]] = ()  # those of `RECORD_KEYS` that it takes
+    own_keys: ClassVar[tuple[str, ...]] = ()  # those of `SPECIAL_KEYS` that it takes
     rebalanced: ClassVar[bool] = True  # rare strata may be drawn more often in training
     foresees: ClassVar[bool] = False  # the truth is in the events after the prediction time
+    takes_text: ClassVar[bool] = False  # it learns from data.text, and predicts without it
+    # By name, the sets of train.options around an image encoder, where not the event encoder's.
+    designs: ClassVar[Mapping[str, Any]] = {}
     undecided: ClassVar[bool] = False  # `fit` picks a form, which has only some of the metrics
     # What data.label names: a column, or else a file of this sort.
     annotation: ClassVar[Literal["", "mask", "boxes", "image"]] = ""
     needs_label: ClassVar[bool] = True
     roles: ClassVar[tuple[str, ...]] = ("image",)  # the images of a case, as callers name them
     writes_files: ClassVar[bool] = False  # a prediction is files, beside its row
+    portable: ClassVar[bool] = True  # its network's outputs are the whole of a result
     watches_pixels: ClassVar[bool] = True  # callers send images like those in the store
 
     def record(self) -> Json:
@@ -114,6 +125,11 @@ class Kind(ABC):
     def pretrained_part(cls, model: str, volumes: bool) -> str | None:
         """The name of the published weights that `model` starts from."""
         return model
+
+    @classmethod
+    def text_part(cls, options: Json) -> str | None:
+        """The published text encoder that a model with these train.options starts from."""
+        return None
 
     @classmethod
     def check_data(cls, has_label: bool, rules: TargetRules) -> None:
@@ -188,6 +204,10 @@ class Kind(ABC):
         """What `aim` achieves on other cases: `operating_points` and prediction `sets`."""
         return {}
 
+    def controls(self, results: pd.DataFrame, targets: pd.Series) -> dict[str, pd.DataFrame]:
+        """By name, results that take no look at the case, and that a model must beat."""
+        return {}
+
     def remarks(self, results: pd.DataFrame) -> list[str]:
         """What whoever reads these results must know."""
         return []
@@ -195,6 +215,9 @@ class Kind(ABC):
     @abstractmethod
     def answer(self, result: Json) -> Json:
         """A row of results for callers: `prediction`, `scores`, `possible` and `abstain`."""
+
+    def result_in_words(self, result: Json) -> str:
+        return str(result["prediction"])
 
     def estimated(self, results: pd.DataFrame) -> float | None:
         """The headline metric as the model expects it, without any truth."""

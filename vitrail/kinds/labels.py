@@ -63,12 +63,18 @@ def checked_classes(names: set[str], least: int) -> list[str]:
 
 @dataclass(frozen=True)
 class LabelKind(PooledKind):
-    metrics = (
+    metrics: ClassVar[tuple[str, ...]] = (
         *("auroc", "auprc", "balanced_accuracy", "sensitivity", "specificity"),
         *("ppv", "npv", "brier", "calibration_error"),
     )
-    foretold = ("auroc", "auprc", "balanced_accuracy", "sensitivity", "specificity")
-    follows_prevalence = ("auprc", "ppv", "npv", "brier")
+    foretold: ClassVar[tuple[str, ...]] = (
+        "auroc",
+        "auprc",
+        "balanced_accuracy",
+        "sensitivity",
+        "specificity",
+    )
+    follows_prevalence: ClassVar[tuple[str, ...]] = ("auprc", "ppv", "npv", "brier")
     tripwires: ClassVar[dict[str, dict[str, float]]] = {
         "calibration": {"calibration_error": 0.1},
         "stress": {"auroc": 0.1},

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from vitrail.errors import InputError
-from vitrail.kinds.base import Goals, TargetRules
+from vitrail.kinds.base import Goals, Kind, TargetRules
 from vitrail.kinds.labels import LabelKind, checked_classes, label_names
 from vitrail.kinds.score_columns import class_scores, classes_named
 from vitrail.kinds.scored_labels import ScoredLabels
@@ -31,6 +31,12 @@ class Multilabel(LabelKind):
     no_label = "[]"
 
     ceilings: Sequence[float] = ()  # up to its ceiling, a finding may be absent
+
+    @classmethod
+    def for_data(cls, keys: Collection[str]) -> type[Kind]:
+        from vitrail.kinds.extracted import Extracted
+
+        return Extracted if cls is Multilabel and "text" in keys and "label" not in keys else cls
 
     @classmethod
     def read_targets(cls, cells: pd.Series, rules: TargetRules) -> pd.Series:

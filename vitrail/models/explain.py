@@ -58,6 +58,7 @@ class Explainer:
         maps = {GRADIENTS: self._planes(self._gradients(pixels, which)).sum(dim=1)}
         if rollouts[0] is not None:
             maps[ROLLOUT] = torch.cat(rollouts)
+        maps |= self.network.maps(torch.cat(features), which)
         coarse = {
             k: adaptive_avg_pool2d(m, self.cells).double().cpu().numpy() for k, m in maps.items()
         }

@@ -37,6 +37,14 @@ class Network(nn.Module):
     def encode(self, frames: Tensor) -> Tensor:
         return embed(self.encoder, self.normalise(frames)).float()
 
+    def pooled(self, features: Tensor) -> Tensor:
+        """The part of them that stands for a whole frame."""
+        return features
+
+    def maps(self, features: Tensor, which: int) -> dict[str, Tensor]:
+        """By name, its own heat maps for one case: (frames, rows, columns)."""
+        return {}
+
     def decide(self, features: Tensor, owners: Tensor, cases: int) -> Tensor:
         """`owners` gives the case of each frame, counting from 0."""
         # In bf16, scores would fall on a coarse grid, and tie.

@@ -28,8 +28,9 @@ class _Scoring(nn.Module):
 
     def forward(self, frame: Tensor) -> tuple[Tensor, Tensor]:
         features = self.network.encode(frame)
-        white = (features - self.centre) @ self.whitening
-        return self.kind.exported(self.network.head(features))[0], white.square().mean().sqrt()
+        white = (self.network.pooled(features) - self.centre) @ self.whitening
+        outputs = self.network.decide(features, features.new_zeros(1).long(), 1)
+        return self.kind.exported(outputs)[0], white.square().mean().sqrt()
 
 
 def to_onnx(predictor: PooledPredictor, dtype: np.dtype[Any], about: dict[str, Any]) -> bytes:

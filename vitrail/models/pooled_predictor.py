@@ -5,7 +5,7 @@ from copy import deepcopy
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from vitrail.errors import VitrailError
+from vitrail.files import Json
 from vitrail.imaging.image import Image
 from vitrail.kinds.pooled import PooledKind
 from vitrail.models.bundle import WEIGHTS, Bundle
@@ -75,24 +76,53 @@ def embeddings_of(features: Tensor, counts: Sequence[int]) -> Floats:
     return np.asarray(sums / np.array(counts)[:, None])
 
 
+def in_parts(cases: Iterable[Sequence[Frames]]) -> Iterator[list[Sequence[Frames]]]:
+    """Of about a burst of frames each."""
+    part, frames = list[Sequence[Frames]](), 0
+    for case in cases:
+        part.append(case)
+        if (frames := frames + sum(map(len, case))) >= _BURST:
+            yield part
+            part, frames = [], 0
+    yield from [part] * bool(part)
+
+
+def checked(outputs: Tensor) -> Tensor:
+    if not outputs.isfinite().all():
+        raise VitrailError(NOT_NUMBERS)
+    return outputs
+
+
 class PooledPredictor(Predictor):
     stresses = tuple(STRESSES)
 
     def __init__(self, folder: Path, bundle: Bundle) -> None:
         super().__init__(folder, bundle)
-        self.kind, self.preprocessing = (
-            cast(PooledKind, bundle.kind),
-            Preprocessing(**bundle.preprocessing),
-        )
+        self.kind, about = cast(PooledKind, bundle.kind), dict(bundle.preprocessing)
+        self.plan: Json = about.pop("plan", {})
+        self.preprocessing = Preprocessing(**about)
         encoder = build_encoder(bundle.backbone, self.preprocessing.size)
-        self.network = Network(encoder, self.kind, self.preprocessing)
-        self.network.load_state_dict(load_file(folder / WEIGHTS))
+        self.network = self._loaded(encoder, load_file(folder / WEIGHTS))
         self.network.placed(self.device, bundle.precision)
         if bundle.precision == "bfloat16" and has_bf16(self.device):
             for layer in encoder.modules():  # once, in place of a cast in every batch
                 if type(layer) is nn.Linear:
                     layer.bfloat16()
         self.batch_size, self._sizes = _BATCH[self.device.type], list[int]()
+
+    def _loaded(self, encoder: nn.Module, state: dict[str, Tensor]) -> Network:
+        network = Network(encoder, self.kind, self.preprocessing)
+        network.load_state_dict(state)
+        return network
+
+    def _features(self, cases: Sequence[Sequence[Frames]]) -> tuple[Tensor, list[int]]:
+        """Of all their frames, and how many each case has."""
+        frames = (frame for parts in cases for part in parts for frame in part)
+        features = features_of(self.network, frames, self.bundle.precision, self._sizes)
+        return features, [sum(map(len, parts)) for parts in cases]
+
+    def _results(self, cases: Sequence[Any], features: Tensor, counts: list[int]) -> pd.DataFrame:
+        return self.kind.results(checked(outputs_of(self.network, features, counts)))
 
     def tighten(self) -> None:
         """Pad a few frames less, wherever this machine then gives the same features."""
@@ -129,16 +159,9 @@ class PooledPredictor(Predictor):
     def examine(
         self, cases: Iterable[Sequence[Frames]], deliver: Callable[[Products], None] | None = None
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
-        counts: list[int] = []
-
-        def frames() -> Iterator[NDArray[np.uint8]]:
-            for parts in cases:
-                counts.append(sum(map(len, parts)))
-                for part in parts:
-                    yield from part
-
-        features = features_of(self.network, frames(), self.bundle.precision, self._sizes)
-        outputs = outputs_of(self.network, features, counts)
-        if not outputs.isfinite().all():
-            raise VitrailError(NOT_NUMBERS)
-        return self._placed(self.kind.results(outputs), embeddings_of(features, counts))
+        results, embeddings = [], []
+        for some in in_parts(cases):
+            features, counts = self._features(some)
+            results.append(self._results(some, features, counts))
+            embeddings.append(embeddings_of(self.network.pooled(features), counts))
+        return self._placed(pd.concat(results, ignore_index=True), np.concatenate(embeddings))

@@ -103,6 +103,24 @@ class Predictor(ABC):
         """By name, the results of simpler models that were fitted to the same data."""
         return {}
 
+    def further(self, cases: Iterable[Any], table: pd.DataFrame) -> list[Json]:
+        """Tables for the card, each with a `title`, a `note`, and by name `rows` of `Scored`."""
+        return []
+
+    def asked(self, findings: Sequence[str]) -> "Predictor":
+        """The same model, whose cases also get a `zero_shot` score for each of these."""
+        if findings:
+            raise self._lacks_text("score a finding by its name")
+        return self
+
+    def matching(self, texts: Sequence[str]) -> "Predictor":
+        """The same model, whose cases also get their `matches` with each of these."""
+        raise self._lacks_text("match images with text")
+
+    def _lacks_text(self, what: str) -> InputError:
+        name = self.bundle.kind.name
+        return InputError(f"A `{name}` model cannot {what}. That takes the kind `image-text`.")
+
     def protected(self, attributes: Sequence[str]) -> dict[str, list[int]]:
         """By attribute, the codes through which it reads that."""
         return {}
@@ -128,9 +146,12 @@ def load_predictor(
 ) -> Predictor:
     from vitrail.models.dense_predictor import DensePredictor
     from vitrail.models.fused.predictor import FusedPredictor
+    from vitrail.models.paired.predictor import PairedPredictor
     from vitrail.models.pooled_predictor import PooledPredictor
+    from vitrail.models.writing.predictor import WritingPredictor
 
     designs: dict[str, type[Predictor]] = {"pooled": PooledPredictor, "dense": DensePredictor}
+    designs |= {"paired": PairedPredictor, "writing": WritingPredictor}
     bundle = Bundle.load(folder, identity)
     return (FusedPredictor if bundle.records else designs[bundle.kind.design])(
         folder, replace(bundle, precision="float32") if full_precision else bundle

@@ -15,7 +15,8 @@ from vitrail.stats.scored import LOWER_IS_BETTER
 from vitrail.text import fold, metric_name
 
 ON_LABELS = ("performance", "fairness")  # the kinds of alert that are not about drift
-_NOT_IN_USE: Json = {"non_inferiority": {}, "calibration": {}, "stress": {}, "latency_ms": None}
+_NOT_IN_USE: Json = {name: {} for name in ("non_inferiority", "calibration", "stress", "lead")}
+_NOT_IN_USE["latency_ms"] = None
 
 
 def _figure(estimate: Estimate) -> Json:

@@ -17,19 +17,20 @@ from pydantic_core import PydanticKnownError
 
 from vitrail.files import sha256_json
 from vitrail.kinds import KINDS
-from vitrail.kinds.base import RECORD_KEYS, Kind, TargetRules
+from vitrail.kinds.base import SPECIAL_KEYS, Kind, TargetRules
 from vitrail.problem.deployment import Cluster, Hospital, Monitor, Serve
 from vitrail.problem.documents import Section, choose, load_document
 from vitrail.problem.measurement import Measurement
+from vitrail.problem.options import check_design, typed_options
 from vitrail.problem.records import (
     Periods,
     as_list,
     check_training,
-    encoder_options,
     hours_or_column,
     number_or_column,
 )
 from vitrail.problem.values import Share, Text, Texts, one_of, public_key
+from vitrail.problem.vocabulary import BUILT_IN, Vocabulary, named_or_given
 from vitrail.records.history import RecordRecipe
 from vitrail.stats.scored import CALIBRATION, LOWER_IS_BETTER, RANGES
 from vitrail.text import YES, column_key, fold, tidy
@@ -75,7 +76,7 @@ class _ByKind(Section):
     @classmethod
     def _used_by_kind(cls, value: Any, info: ValidationInfo) -> Any:
         kind, key = info.context, str(info.field_name)
-        unused = {*kind.unused_keys, *set(RECORD_KEYS) - set(kind.own_keys)} if kind else set()
+        unused = {*kind.unused_keys, *set(SPECIAL_KEYS) - set(kind.own_keys)} if kind else set()
         if kind and key in unused and value != cls.model_fields[key].default:
             raise ValueError(
                 f"has no meaning for `{kind.name}`. Remove it, or change problem.kind."
@@ -162,6 +163,9 @@ class Data(_ByKind):
     acquisition: Texts = []
     inputs: Texts = []
     text: Text | None = None
+    vocabulary: Annotated[Vocabulary | None, BeforeValidator(named_or_given)] = None
+    uncertain: Annotated[str, one_of("present", "absent")] = "present"
+    unseen: Texts = []
     events: Text | None = None
     until: Annotated[float | str | None, BeforeValidator(hours_or_column)] = None
     start: Text | None = None
@@ -231,6 +235,7 @@ class Data(_ByKind):
             "until": ("events", "taken"),
             "taken": ("bag", "until"),
             "periods": ("split",),
+            "vocabulary": ("text",),
         }
         for key, others in needs.items():
             if getattr(self, key) not in (None, []) and all(
@@ -274,8 +279,15 @@ class Data(_ByKind):
         return self.image is not None or self.manifest is None
 
     @property
-    def read_by_model(self) -> list[str]:
-        return [*self.inputs, *filter(None, [self.text])]
+    def text_columns(self) -> list[str]:
+        """data.text is a column, or has them as placeholders."""
+        return (
+            re.findall(r"\{([^{}]+?)(?:\.stem)?\}", self.text) or [self.text] if self.text else []
+        )
+
+    def read_by(self, kind: type[Kind] | Kind) -> list[str]:
+        """The columns that its model would be given with a new case."""
+        return [*self.inputs, *self.text_columns * (not kind.takes_text)]
 
     @property
     def truth(self) -> dict[str, str]:
@@ -315,7 +327,11 @@ class Data(_ByKind):
         exclude = {k: v for k, v in self.exclude.items() if column_key(k) in columns}
         return self.model_dump(
             include={"missing", "positive", "label_map", "tolerance", "measurement", "synthesised"}
-        ) | {"exclude": exclude, "question": [self.until, self.horizon, self.follow_up]}
+        ) | {
+            "exclude": exclude,
+            "question": [self.until, self.horizon, self.follow_up],
+            **self.model_dump(include={"vocabulary", "uncertain", "unseen"}),
+        }
 
     @property
     def target_rules(self) -> TargetRules:
@@ -331,6 +347,13 @@ class Data(_ByKind):
             self.horizon,
             self.follow_up if isinstance(self.follow_up, float) else None,
             self.next_codes or self.forecast,
+            text=self.text,
+            generated=column_key(self.label or "") in map(column_key, self.text_columns),
+            vocabulary=(self.vocabulary or Vocabulary(extends=BUILT_IN[0])).whole
+            if self.text
+            else {},
+            uncertain=self.uncertain,
+            unseen=self.unseen,
         )
 
 
@@ -392,7 +415,7 @@ class Train(_ByKind):
     compile: bool | None = None
     torchrun: Text | None = None
     replay: Annotated[int, Field(ge=1)] | None = None
-    options: Annotated[dict[str, Any], AfterValidator(encoder_options)] = {}
+    options: Annotated[dict[str, Any], AfterValidator(typed_options)] = {}
 
     @field_validator("folds")
     @classmethod
@@ -414,7 +437,8 @@ class Gates(Section):
     floor: Limits | None = None
     non_inferiority: Limits | None = None
     fairness: Limits | None = None
-    group_floor: Limits = {}
+    group_floor: Limits | None = None
+    lead: Limits | None = None
     ceiling: Limits | None = None
     calibration: Limits | None = None
     stress: Limits | None = None
@@ -441,14 +465,24 @@ class Gates(Section):
                 raise ValueError(f"`{metric}` is better when {better}. Put it under gates.{gate}.")
         return limits
 
+    @field_validator("lead")
+    @classmethod
+    def _has_controls(cls, limits: dict[str, float], info: ValidationInfo) -> dict[str, float]:
+        if limits and info.context and "lead" not in info.context.default_gates:
+            raise ValueError(f"has no meaning for `{info.context.name}`. Remove it.")
+        if errors := sorted(LOWER_IS_BETTER & set(limits)):
+            raise ValueError(f"`{errors[0]}` is better when lower. Use `f1`.")
+        return limits
+
     @field_validator("fairness")
     @classmethod
     def _fair_to_compare(cls, limits: dict[str, float], info: ValidationInfo) -> dict[str, float]:
         for metric in limits:
-            if info.context and metric in info.context.follows_prevalence:
+            if (kind := info.context) and metric in kind.follows_prevalence:
+                fit = next(own for own in kind.metrics if own not in kind.follows_prevalence)
                 raise ValueError(
                     f"`{metric}` differs between groups with the disease's prevalence alone, so "
-                    f"a fair model would fail. Use `{info.context.metrics[0]}`."
+                    f"a fair model would fail. Use `{fit}`."
                 )
         return limits
 
@@ -475,11 +509,15 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _has_a_model(self) -> Self:
-        model = self.kind.model_for(self.train.model, self.data.has_images)
-        check_training(
-            model, self.train.model_dump(exclude_defaults=True), self.data.record_recipe(self.kind)
-        )
-        return self.model_copy(update={"train": self.train.model_copy(update={"model": model})})
+        kind, options = self.kind, self.train.options
+        model = kind.model_for(self.train.model, self.data.has_images)
+        if kind.designs:
+            model, options = check_design(kind, model, options)
+        else:
+            stated = self.train.model_dump(exclude_defaults=True)
+            check_training(model, stated, self.data.record_recipe(kind))
+        train = self.train.model_copy(update={"model": model, "options": options})
+        return self.model_copy(update={"train": train})
 
     @property
     def kind(self) -> type[Kind]:
@@ -494,7 +532,8 @@ class Config(Section):
     def policy(self) -> dict[str, Any]:
         """The gates, with the kind's defaults filled in, and all that says whom they judge."""
         kind, stated = self.kind, self.gates.model_dump(exclude_none=True)
-        off: dict[str, Any] = {"latency_ms": None, "ceiling": {}, "calibration": {}, "stress": {}}
+        off: dict[str, Any] = {"latency_ms": None}
+        off |= {name: {} for name in ("group_floor", "lead", "ceiling", "calibration", "stress")}
         return (
             off
             | kind.default_gates
@@ -529,6 +568,8 @@ class _TableConfig(Config):
         }
         for name, values in unneeded.items():
             if isinstance(document, dict) and isinstance(own := document.get(name) or {}, dict):
+                if name == "data" and own.get("text"):  # its labels may be in the reports
+                    values = {k: v for k, v in values.items() if k != "label"}
                 document = document | {
                     name: values | {k: v for k, v in own.items() if v is not None}
                 }

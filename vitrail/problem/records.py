@@ -1,15 +1,14 @@
 """The settings that records and prognosis add."""
 
 import re
-from dataclasses import fields
 from typing import Any, Self
 
-from pydantic import TypeAdapter, ValidationError, model_validator
+from pydantic import model_validator
 
 from vitrail.errors import InputError
-from vitrail.problem.documents import Section, choose
+from vitrail.problem.documents import Section
 from vitrail.problem.values import Text
-from vitrail.records.design import MODELS, PRESETS, Design, design_of
+from vitrail.records.design import MODELS, PRESETS, design_of
 from vitrail.records.history import RecordRecipe
 
 _HOURS = {"": 1, "h": 1, "hr": 1, "hour": 1, "d": 24, "day": 24}
@@ -49,21 +48,6 @@ def number_or_column(value: Any, units: dict[str, int] = {"": 1}) -> Any:  # noq
 
 def hours_or_column(value: Any) -> Any:
     return number_or_column(value, _HOURS)
-
-
-def encoder_options(options: dict[str, Any]) -> dict[str, Any]:
-    types: dict[str, Any] = {own.name: own.type for own in fields(Design)}
-    typed: dict[str, Any] = {}
-    for key, value in options.items():
-        if (name := choose(key, ["preset", *types])) == "preset":
-            typed[name] = choose(str(value).replace("-", "_"), list(PRESETS))
-            continue
-        try:
-            value = as_list(value) if name == "masked_vocabularies" else value
-            typed[name] = TypeAdapter(types[name]).validate_python(value)
-        except ValidationError as error:
-            raise ValueError(f"`{name}`: {error.errors()[0]['msg']}, found `{value}`.") from None
-    return typed
 
 
 def check_training(model: str, stated: dict[str, Any], recipe: RecordRecipe | None) -> None:

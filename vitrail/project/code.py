@@ -13,7 +13,7 @@ def code_files() -> dict[str, str]:
     # In a checkout flows/ and tasks/ are links, which a recursive glob does not enter.
     folders = [path for path in package.iterdir() if path.is_dir()]
     files = [*package.glob("*.py"), *(p for folder in folders for p in folder.rglob("*.py"))]
-    files += package.glob("reports/templates/*")
+    files += [*package.glob("reports/templates/*"), *package.glob("language/vocabularies/*")]
     return {path.relative_to(package).as_posix(): sha256_file(path) for path in sorted(files)}
 
 

@@ -1,12 +1,12 @@
 """All that can be said of a model from its results alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from vitrail.files import Json
 from vitrail.kinds.base import Goals, Kind
-from vitrail.stats.estimates import Estimate, estimate_all
+from vitrail.stats.estimates import Engine, Estimate, estimate_all
 from vitrail.stats.scored import Scored
 from vitrail.stats.slices import halve, worst_slices
 
@@ -37,13 +37,27 @@ class Tested:
         """The estimates and the details. Weak slices are looked for in `others` too."""
         estimates = estimate_all(self.scored, self.patients, dict(attributes), rival)
         features, metric = pd.concat([attributes, others], axis=1), self.kind.headline
+        controls = self.kind.controls(self.results, self.targets)
+        for name, results in controls.items():
+            leads = Engine(self.scored, self.patients).overall(["lead"], self._with(results))
+            estimates += [replace(own, group={"control": name}) for own in leads]
         return estimates, {
+            "controls": [self.beside(*own) for own in controls.items()],
             "remarks": self.kind.remarks(self.results),
             "curves": self.kind.curves(*self._arguments()),
             "slices": worst_slices(
                 lambda rows: self.only(rows).scored, self.patients, features, metric
             ),
         }
+
+    def _with(self, results: pd.DataFrame) -> Scored:
+        return self.kind.scored(results.set_axis(self.results.index), self.targets)
+
+    def beside(self, name: str, results: pd.DataFrame) -> Json:
+        """The figures of other results, and the model's lead over them in the headline metric."""
+        levels = Engine(other := self._with(results), self.patients).overall(["level"])
+        lead = next(Engine(self.scored, self.patients).overall(["change"], other))
+        return {"name": name, "levels": [own.figure() for own in levels], "lead": lead.figure()}
 
     def goals_met(self) -> Json:
         return self.kind.goals_met(*self._arguments())

@@ -28,6 +28,7 @@ class Claims:
     def __iter__(self) -> Iterator[Item]:
         self._check_measured()
         yield from self._floor()
+        yield from self._lead()
         yield from self._non_inferiority()
         yield from self._fairness()
         yield from self._ceiling()
@@ -85,6 +86,11 @@ class Claims:
                 yield Claim("floor", self._overall("firm level", metric), limit, _FIRM)
             for own in self.evaluation.select("external", metric):
                 yield Claim("external", own, limit, f"In the {group_name(own.group)}")
+
+    def _lead(self) -> Iterator[Item]:
+        for metric, limit in self.policy["lead"].items():
+            for own in self.evaluation.select("lead", metric):
+                yield Claim("lead", own, limit, f"Minus that of {own.group['control']}")
 
     def _non_inferiority(self) -> Iterator[Item]:
         name, evaluation = "non_inferiority", self.evaluation

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from vitrail.files import Json
 from vitrail.text import fold
 
-FLOORS = ("floor", "group_floor")
+FLOORS = ("floor", "group_floor", "lead")
 _APPROVALS = ("automatic", "required", "independent")
 LIMITED = (*FLOORS, "non_inferiority", "fairness", "ceiling", "calibration", "stress")
 

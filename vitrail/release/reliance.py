@@ -1,4 +1,4 @@
-"""How far a model leans on protected attributes, and how it does beside simpler ones."""
+"""How far a model leans on protected attributes."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,22 +9,9 @@ import numpy as np
 from vitrail.files import Json
 from vitrail.models.predictor import Predictor
 from vitrail.release.assessment import Tested
-from vitrail.stats.estimates import Engine, Estimate
+from vitrail.stats.estimates import Engine
 
 _MOST_CASES = 2000
-
-
-def _figure(estimate: Estimate) -> Json:
-    return {key: getattr(estimate, key) for key in ("name", "value", "low", "high")}
-
-
-def beside_yardsticks(predictor: Predictor, tested: Tested, cases: Any) -> Iterator[Json]:
-    """Each one's figures, and the model's lead over it in the headline metric."""
-    for name, results in predictor.yardsticks(cases).items():
-        plain = replace(tested, results=results.set_axis(tested.results.index)).scored
-        levels = Engine(plain, tested.patients).overall(["level"])
-        lead = next(Engine(tested.scored, tested.patients).overall(["change"], plain))
-        yield {"name": name, "levels": list(map(_figure, levels)), "lead": _figure(lead)}
 
 
 def reliance(
@@ -56,5 +43,5 @@ def reliance(
             "read": True,
             "mean_move": float(moves.mean()),
             "large_move": float(moves.quantile(0.95)),
-            "change": _figure(next(engine.overall(["change"], tested.scored))),
+            "change": next(engine.overall(["change"], tested.scored)).figure(),
         }

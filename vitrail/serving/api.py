@@ -39,6 +39,9 @@ class Answer(BaseModel):
     objects: list[Json] = Field([], description="Of a detection, as COCO's results.")
     files: dict[str, str] = Field({}, description="Masks, images or fields, in base64.")
     simulated: bool = Field(False, description="The measurement was simulated from the image.")
+    draft: str = Field("", description="A report, marked as a draft and with any `flags`.")
+    flags: list[str] = Field([], description="What the screen of a draft found.")
+    zero_shot: dict[str, float] = Field({}, description="They rank cases, and are no probability.")
     possible: list[str] = Field(description="The classes that are not ruled out.")
     abstain: bool = Field(description="Other answers than `prediction` are not ruled out.")
     unfamiliar: bool = Field(description="The image is unlike those that the model was built on.")
@@ -63,6 +66,7 @@ _FORM = {
         },
         **{name: {"type": "string"} for name in ("patient", "study", "accession")},
         "heat_map": {"type": "boolean", "default": False},
+        "findings": {"type": "string", "description": "For `zero_shot`: names, joined by `|`."},
     },
     "additionalProperties": {
         "type": "string",
@@ -96,7 +100,8 @@ def create_app(service: Service, token: str | None) -> FastAPI:
     metrics.waiting.set_function(lambda: door.waiting)
     config = service.config
     recipe = config.data.record_recipe(config.kind)
-    about = {"fields": recipe.columns if recipe else [], "events": config.data.events}
+    about: Json = {"fields": recipe.columns if recipe else [], "events": config.data.events}
+    about["takes_findings"] = bool(config.kind.text_part(config.train.options))
     page = render("serve", about | {"problem": config.problem, "needs_token": bool(token)})
 
     @app.post(

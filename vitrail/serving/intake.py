@@ -38,6 +38,7 @@ class Upload:
     heat_map: bool = False
     products: bool = True  # the files that the model makes, if it makes any
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    findings: Sequence[str] = ()  # to score by name
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,9 @@ class Intake:
             history, patient = history_of(events, cells, len(sources), bundle.records)
             names = names | {"patient": self.key.pseudonym("patient", patient) or None}
             cells = {k: own for k, (own,) in event_columns([history], list(bands)).items()} | cells
-        prepared, traits = read_case(predictor, sources, measured=True, history=history)
+        prepared, traits = read_case(
+            predictor.asked(upload.findings), sources, measured=True, history=history
+        )
         if len(predictor.bundle.kind.roles) > 1:  # the case is that of its first image
             names = names | {"source": self.source(sources[0])}
         groups = {

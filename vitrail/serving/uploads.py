@@ -91,4 +91,5 @@ def _upload(form: FormData) -> Upload:
             )
     if (wanted := fold(fields.pop("heat_map", "") or "false")) not in YES | NO:
         raise HTTPException(422, f"`heat_map`: expected true or false, found `{wanted}`.")
-    return Upload(files, fields, wanted in YES)
+    findings = [own for own in fields.pop("findings", "").split("|") if own.strip()]
+    return Upload(files, fields, wanted in YES, findings=findings)

@@ -20,6 +20,7 @@ from vitrail.stats.measuring import Measured, measure
 from vitrail.stats.scored import (
     FOR_LOWER_BOUND,
     GRADED,
+    OF_WHOLE_CASES,
     RANGES,
     SHARES,
     Codes,
@@ -33,7 +34,9 @@ MOST_INTERSECTIONS = 200  # of two attributes; the largest are kept
 MOST_CLASSES_BY_GROUP = 20
 _AT_ONCE = 1000  # classes times groups, which bounds the memory
 
-Role = Literal["level", "class", "gap", "change", "firm level", "firm change", "external", "stress"]
+Role = Literal[
+    "level", "class", "gap", "change", "firm level", "firm change", "external", "stress", "lead"
+]
 _LOOSE = ("level", "class", "change")
 
 
@@ -47,8 +50,8 @@ class Estimate:
     """A `level` or `class` metric, a group's `gap` to the rest, or a `change` from the opponent.
 
     An `external` one is a level on another test set, and a `stress` one the change that degraded
-    images bring. These, a `gap` and a `firm` one leave out classes with few patients. `value` is
-    None where it cannot be measured.
+    images bring. A `lead` is over a control. These, a `gap` and a `firm` one leave out classes
+    with few patients. `value` is None where it cannot be measured.
     """
 
     role: Role
@@ -62,6 +65,9 @@ class Estimate:
     classes: dict[str, int]  # those averaged, each with the patients that it rests on
     left_out: dict[str, int]
     replicates: Any = field(repr=False, compare=False)  # sorted; None where no gate needs them
+
+    def figure(self) -> Json:
+        return {key: getattr(self, key) for key in ("name", "value", "low", "high")}
 
     def summary(self) -> Json:
         return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "replicates"}
@@ -160,12 +166,14 @@ class Engine:
         rival: Measured | None = None,
     ) -> Iterator[Estimate]:
         every, each = [np.ones(len(self.classes), bool)], np.eye(len(self.classes), dtype=bool)
-        others = {"gap": rest, "change": rival, "firm change": rival, "stress": rival}
+        others = {"gap": rest} | dict.fromkeys(("change", "firm change", "stress", "lead"), rival)
         for role in roles:
             if (other := others.get(role)) is None and role in others:
                 continue
             for among in every if role != "class" else each if len(each) > 1 else []:
                 for name in own.values:
+                    if role == "class" and name in OF_WHOLE_CASES:
+                        continue
                     if other is None or name in other.values:
                         yield self._estimate(role, name, group, own, other, among)
 

@@ -14,17 +14,19 @@ Codes = NDArray[np.intp]
 CALIBRATION = frozenset({"brier", "calibration_error"})
 _ERRORS = {"hd95", "hd95_pixels", "volume_error", "diameter_error", "count_error", "nmse"}
 _ERRORS |= {"mae", "rmse", "relative_error"}
-LOWER_IS_BETTER = CALIBRATION | _ERRORS | {"folding"}
+_MISTAKES = {"missed", "invented", "wrong_side"}
+LOWER_IS_BETTER = CALIBRATION | _ERRORS | _MISTAKES | {"folding"}
+OF_WHOLE_CASES = frozenset({"bleu", "rouge_l"})  # the same for every class
 # Every other metric lies from 0 to 1.
 RANGES = dict.fromkeys(_ERRORS, (0, np.inf)) | dict.fromkeys(
     ("psnr", "psnr_gain"), (-np.inf, np.inf)
 )
 RANGES |= dict.fromkeys(("dice_gain", "correlation", "ssim"), (-1, 1)) | {"r2": (-np.inf, 1)}
 # Means of a measurement, which varies by degrees from patient to patient.
-GRADED = frozenset({*RANGES, "dice", "surface_dice", "mask_dice", "folding"})
+GRADED = frozenset({*RANGES, "dice", "surface_dice", "mask_dice", "folding", *OF_WHOLE_CASES})
 DECISIONS = frozenset({"balanced_accuracy", "sensitivity", "specificity", "ppv", "npv"})
 # In these, one patient can count for nothing or for everything, however alike two models are.
-SHARES = DECISIONS | {"share", "lesion_survival"}
+SHARES = DECISIONS | _MISTAKES | {"share", "lesion_survival", "f1"}
 # After a metric's name: its replicates for the lower bound, where resampling would overstate it.
 FOR_LOWER_BOUND = ":low"
 

@@ -46,6 +46,12 @@ def compare(
                 f"Expected a study of {', '.join(studies)} for `{kind.name}`, found `{study}`."
             )
         baselines = BASELINES if store.has_records else kind.baselines
+        if study == "presets":
+            baselines = tuple(kind.designs)
+            if unknown := sorted(set(models) - set(baselines)):
+                raise InputError(
+                    f"--model: expected one of {', '.join(baselines)}, found `{unknown[0]}`."
+                )
         arms, scratch = (
             arms_of(
                 study,

@@ -20,6 +20,7 @@ from vitrail.project.layout import Project
 from vitrail.release.assessment import Tested
 from vitrail.release.ledger import read_ledger, record
 from vitrail.release.registry import PIN_FORMAT, trained_bundle, version_of
+from vitrail.stats.estimates import Engine
 from vitrail.stats.evaluation import Evaluation
 from vitrail.stats.scored import Scored
 from vitrail.steps.card import FORMAT as CARD_FORMAT
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
 def evaluate(project: Project) -> None:
     from vitrail.models.predictor import images_among, load_predictor
     from vitrail.release.probing import Probe
-    from vitrail.release.reliance import beside_yardsticks, reliance
+    from vitrail.release.reliance import reliance
 
     config, store = step_config(project, "evaluate"), open_store(project)
     cases, folder = cases_with_sides(project, store), project.artifact("evaluate")
@@ -78,9 +79,12 @@ def evaluate(project: Project) -> None:
     elsewhere, counts = evaluate_elsewhere(project, config["external"], predictor)
     details["external"] = {name: own | {"digest": digests[name]} for name, own in counts.items()}
     details |= tested.goals_met() | {"latency": probe.latency(), "test_set": test_set}
-    details["yardsticks"] = list(
-        beside_yardsticks(predictor, tested, map(predictor.prepare, inputs))
-    )
+    yardsticks = predictor.yardsticks(map(predictor.prepare, inputs))
+    details["yardsticks"] = [tested.beside(*own) for own in yardsticks.items()]
+    details["further"] = [
+        about | {"rows": {k: _levels(own, test.unit) for k, own in about["rows"].items()}}
+        for about in predictor.further(map(predictor.prepare, inputs), test)
+    ]
     details["reliance"] = list(reliance(predictor, tested, inputs, store.attributes))
     details["about"] = _about(predictor.bundle, cases)
 
@@ -91,7 +95,7 @@ def evaluate(project: Project) -> None:
         | {
             "sources": [*test.sources[n], *filter(None, [test.record[n]])],
             "truth": kind.in_words(test.target[n]),
-            "decision": per_case.prediction[n],
+            "decision": kind.result_in_words(dict(per_case.loc[n])),
         }
         for n, own in pictures.items()
     ]
@@ -115,6 +119,10 @@ def evaluate(project: Project) -> None:
     )
     evaluation.save(folder)
     _record_results(project, evaluation, folder)
+
+
+def _levels(scored: Scored, patients: pd.Series) -> list[Json]:
+    return [own.summary() for own in Engine(scored, patients).overall(["level"])]
 
 
 def _record_results(project: Project, evaluation: Evaluation, folder: Path) -> None:

@@ -1,10 +1,10 @@
-"""Write a model as ONNX, if it scores the project's own source files as vitrail does."""
+"""Write a model as ONNX, or its image encoder for another project to start from."""
 
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from vitrail.data.manifest import source_paths
 from vitrail.errors import CheckFailed, InputError
 from vitrail.files import Json, write_bytes
 from vitrail.imaging.image import Image
-from vitrail.models.bundle import Bundle
+from vitrail.models.bundle import WEIGHTS, Bundle
 from vitrail.problem.config import load_config
 from vitrail.project.access import note_access
 from vitrail.project.layout import Project
@@ -29,11 +29,12 @@ _TAKES = {"uint8": "8-bit pixels", "uint16": "16-bit pixels", "int16": "Hounsfie
 
 
 def export_onnx(project: Project, out: Path, model: str = "@champion") -> Json:
+    """Only if it then scores the project's own source files as vitrail does."""
     ledger = read_ledger(project)
     identity = ledger.identity(version := ledger.resolve(model))
     project.require_free(out, ".onnx", "--out")
     bundle = Bundle.load(published(project, identity), identity)
-    if bundle.preprocessing["layout"] != "image":
+    if bundle.preprocessing["layout"] != "image" or not bundle.kind.portable:
         raise InputError(
             f"Version {version} is no classifier of single images, and only those "
             "can be written as ONNX. Use `vitrail serve`, or its MLflow model."
@@ -43,9 +44,10 @@ def export_onnx(project: Project, out: Path, model: str = "@champion") -> Json:
 
     from vitrail.models.onnx_export import INPUT, to_onnx
     from vitrail.models.pooled_predictor import PooledPredictor
+    from vitrail.models.predictor import Predictor, load_predictor
     from vitrail.networks.device import has_bf16
 
-    exact = PooledPredictor(published(project, identity), replace(bundle, precision="float32"))
+    exact = cast(PooledPredictor, load_predictor(published(project, identity), identity, True))
     paths = _some_sources(project)
     dtype = Counter(image.pixels.dtype for image in _images(paths)).most_common(1)[0][0]
     about = {"version": version, "bundle": identity, "kind": bundle.kind.record()}
@@ -58,7 +60,7 @@ def export_onnx(project: Project, out: Path, model: str = "@champion") -> Json:
             scores.append(session.run(None, {INPUT: image.pixels})[0])
             cases.append([capped(image, bundle.decoding.max_side)])
 
-    def distance_from(predictor: PooledPredictor) -> float:
+    def distance_from(predictor: Predictor) -> float:
         return float(
             np.abs(predictor.score(cases).select_dtypes("number").to_numpy() - scores).max()
         )
@@ -69,7 +71,7 @@ def export_onnx(project: Project, out: Path, model: str = "@champion") -> Json:
             "the "
             f"limit of {TOLERANCE}. Nothing was written. Use `vitrail serve`, or its MLflow model."
         )
-    served = PooledPredictor(published(project, identity), bundle)
+    served = load_predictor(published(project, identity), identity)
     is_rounded = bundle.precision == "bfloat16" and has_bf16(served.device)
     write_bytes(out, content)
     return {
@@ -81,6 +83,23 @@ def export_onnx(project: Project, out: Path, model: str = "@champion") -> Json:
         "difference_as_served": distance_from(served) if is_rounded else None,
         "synthetic": bundle.origin["synthetic"],
     }
+
+
+def export_encoder(project: Project, out: Path, model: str = "@champion") -> Json:
+    from safetensors.torch import load_file, save
+
+    ledger = read_ledger(project)
+    identity = ledger.identity(version := ledger.require_kept(ledger.resolve(model)))
+    project.require_free(out, ".safetensors", "--out")
+    bundle = Bundle.load(folder := published(project, identity), identity)
+    state = load_file(folder / WEIGHTS)
+    own = {k.removeprefix("encoder."): v for k, v in state.items() if k.startswith("encoder.")}
+    if bundle.preprocessing["layout"] not in ("image", "bag"):
+        raise InputError(f"Version {version} has no timm encoder of its own to start others from.")
+    note_access(project, "export a model", required=False, version=version)
+    write_bytes(out, save(own, {"model": bundle.backbone, "bundle": identity}))
+    about = {"encoder": bundle.backbone, "synthetic": bundle.origin["synthetic"]}
+    return {"model": version, "out": str(out)} | about
 
 
 def _some_sources(project: Project) -> list[Path]:

@@ -13,7 +13,7 @@ from vitrail.data.digests import Cache, digest_sources
 from vitrail.data.split import sides_in_use
 from vitrail.data.store import Store
 from vitrail.errors import InputError
-from vitrail.files import Json, json_bytes, read_record, sha256_file, sha256_json
+from vitrail.files import Json, json_bytes, read_record, sha256_file, sha256_json, write_bytes
 from vitrail.project.layout import Project
 from vitrail.project.shelf import published
 from vitrail.project.sides import record_sides
@@ -23,7 +23,7 @@ from vitrail.release.ledger import read_ledger
 from vitrail.release.registry import PIN_FORMAT
 from vitrail.steps.prepare import cases_with_sides
 from vitrail.text import quoted
-from vitrail.training.job import FINAL, FORMAT, REPLAY, Events, Job
+from vitrail.training.job import FINAL, FORMAT, REPLAY, TEXT_START, Events, Job
 from vitrail.training.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -71,6 +71,11 @@ def make_job(
     inputs += [sha256_file(store.folder / RECORDS)] if store.has_records else []
     folder = parent / sha256_json([*inputs, vars(store.recipe), store.kind.record()])[:16]
     folder.mkdir(parents=True, exist_ok=True)
+    if (name := store.kind.text_part(recipe.options)) and (recipe.pretrained or recipe.weights):
+        from vitrail.networks.text_starts import text_start
+
+        given = weights if recipe.weights else None
+        write_bytes(folder / TEXT_START, text_start(name, project.root, recipe.model, given))
     timed = recipe.max_minutes and not replay
     return Job(
         store=str(store.folder),

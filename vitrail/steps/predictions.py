@@ -58,6 +58,8 @@ def review_table(
 
 def _reading(table: Predictions, tested: Tested, threshold: float | None) -> str:
     """What the figures take for granted."""
+    if "draft" in table.results:
+        return "Findings were extracted from the reports in `label` and in `prediction`."
     classes = tested.scored.classes
     about = f"The positive class is `{classes[0]}`. " * (len(classes) == 1)
     if threshold is None and table.has_decisions:

@@ -24,7 +24,7 @@ from vitrail.release.ledger import read_ledger
 from vitrail.release.withdrawn import require_finished
 from vitrail.stats.estimates import Engine
 from vitrail.text import counted, some
-from vitrail.training.job import REPLAY, Job
+from vitrail.training.job import REPLAY, TEXT_START, Job
 from vitrail.training.recipe import Recipe
 
 log = logging.getLogger(__name__)
@@ -68,6 +68,8 @@ def _train(folder: Path, rows: pd.DataFrame, training: Json) -> None:
 
     config, weights = read_record(folder / JOB, 1), next(folder.glob(f"{STARTING_WEIGHTS}*"), None)
     (folder / "job").mkdir()
+    for path in folder.glob(TEXT_START):
+        path.rename(folder / "job" / TEXT_START)
     team = f"--nproc-per-node {training['processes']}"  # here, wherever they ran
     job = Job(
         store=str(folder / STORE),

@@ -32,7 +32,7 @@ from vitrail.steps.prepare import cases_with_sides, open_store
 from vitrail.steps.spreading import ray_address, train_on
 from vitrail.text import metric_name
 from vitrail.training.job import FORMAT as JOB_FORMAT
-from vitrail.training.job import RECORD, REPLAY, Job
+from vitrail.training.job import RECORD, REPLAY, TEXT_START, Job
 from vitrail.training.recipe import Recipe
 
 log = logging.getLogger(__name__)
@@ -104,6 +104,8 @@ def _evidence(project: Project, store: Store, job: Job, bundle: Path, record: Js
     files = {JOB: Path(job.folder, JOB), REPLAY: bundle / REPLAY, "params.yaml": project.params}
     files |= files_in(store.folder, STORE) | files_in(project.artifact(SPLIT), SPLIT)
     files |= {f"expectations/{path.name}": path for path in suite_files(project.suites)}
+    if (text := Path(job.folder, TEXT_START)).exists():
+        files[TEXT_START] = text
     if job.weights:
         files[STARTING_WEIGHTS + Path(job.weights).suffix] = Path(job.weights)
     return {

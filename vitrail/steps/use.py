@@ -1,6 +1,7 @@
 """Score files with a published model. It runs no stage, and never waits for one."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -77,6 +78,7 @@ def predict(
     fixed: Path | None = None,
     as_nifti: bool = False,
     events: Path | None = None,
+    findings: Sequence[str] = (),
 ) -> Json:
     """Write predictions for a file, a folder or a manifest. Unreadable files get no row."""
     ledger = read_ledger(project)
@@ -101,11 +103,11 @@ def predict(
         address = ray_address(project)
         if (
             address
-            and not (maps or saving or bundle.records)
+            and not (maps or saving or findings or bundle.records)
             and len(manifest.images) >= _WORTH_A_CLUSTER
         ):
             return score_on(address, published(project, identity), bundle, manifest)
-        predictor = open_predictor(project, identity)
+        predictor = open_predictor(project, identity).asked(findings)
         return (
             score_and_explain(predictor, manifest, maps, saving)
             if maps

@@ -35,6 +35,10 @@ class Cases:
     def only(self, chosen: Any) -> "Cases":
         return replace(self, table=self.table[chosen].reset_index(drop=True))
 
+    def in_parts(self, frames: int = 1024) -> Iterator["Cases"]:
+        parts = self.table["count"].cumsum() // frames
+        return (self.only(parts == part) for part in parts.unique())
+
     def places(self) -> NDArray[np.intp]:
         """Of all their frames, in order."""
         counts = self.table["count"].to_numpy()

@@ -36,11 +36,13 @@ def arms_of(
             model=name,
             weights=None,
             learning_rate=None,
-            options={},
+            options={} if name in MODELS else base.options,
             pretrain=base.pretrain if name not in MODELS else "none",
         )
         for name in models
     }
+    if study == "presets":
+        return {name: replace(base, options=recipe.options | {"preset": name}) for name in models}
     if study == "models":
         return others | {recipe.model: base}
     if study == "inputs":

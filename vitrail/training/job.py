@@ -12,6 +12,7 @@ from vitrail.training.recipe import Recipe
 
 FORMAT = 1
 FINAL = "training"  # the name of the fit whose weights are kept
+TEXT_START = "text-encoder.safetensors"  # in a job's folder, if it starts from one
 RECORD, REPLAY = "training.json", "replay.json"
 
 # Something for the tracker: `run` names a nested one, with `params`, or `metrics` at a `step`.

@@ -45,6 +45,10 @@ class Objective(nn.Module):
         """The weights that Muon may update."""
         return {own.weight for own in self.network.encoder.modules() if type(own) is nn.Linear}
 
+    def slow_weights(self) -> set[Tensor]:
+        """Pretrained ones outside the encoder, which learn at a fraction of its rate."""
+        return set()
+
     def stepped(self, done: float, team: Team) -> None:
         """Called after each update of the weights."""
 
@@ -202,6 +206,9 @@ class GroupRobust(Objective):
 
     def matrices(self) -> set[Tensor]:
         return self.inner.matrices()
+
+    def slow_weights(self) -> set[Tensor]:
+        return self.inner.slow_weights()
 
     def forward(self, batch: Batch, done: float) -> Tensor:
         losses, groups = self.inner.losses(batch, done), self.groups[batch.cases]

@@ -10,7 +10,7 @@ from vitrail.training.muon import Muon
 from vitrail.training.objective import Objective
 
 _WARM_UP = 0.1
-_NEW_LAYER_RATE = 6  # times the encoder's
+_NEW_LAYER_RATE, _SLOW_RATE = 6, 0.3  # times the encoder's
 
 
 def rate_at(done: float) -> float:
@@ -21,13 +21,15 @@ def rate_at(done: float) -> float:
 class Optimiser:
     def __init__(self, module: Objective) -> None:
         depths, matrices, plan = _depths(module.network.encoder), module.matrices(), module.plan
-        last = max(depths.values(), default=0)
+        last, slow = max(depths.values(), default=0), module.slow_weights()
         groups: dict[bool, dict[tuple[float, float], list[Tensor]]] = {False: {}, True: {}}
         for name, parameter in module.named_parameters():
             if parameter.requires_grad:
-                scale = _NEW_LAYER_RATE if plan.method != "lora" else 2
+                scale: float = _NEW_LAYER_RATE if plan.method != "lora" else 2
                 if parameter in depths:  # 12 layers take the whole decay, and so do more or fewer
                     scale = plan.layer_decay ** (12 * (1 - depths[parameter] / max(1, last)))
+                if parameter in slow:
+                    scale = _SLOW_RATE
                 exempt = parameter.ndim < 2 or name.endswith(("pos_embed", "_token"))
                 key = plan.learning_rate * scale, 0 if exempt else plan.weight_decay
                 muon = plan.optimiser == "muon" and parameter in matrices

@@ -21,11 +21,13 @@ from vitrail.models.pooled_predictor import embeddings_of
 from vitrail.models.preprocessing import Preprocessing
 from vitrail.networks import backbone
 from vitrail.networks.device import computing
+from vitrail.stats.scored import Floats
 from vitrail.training import validation
 from vitrail.training.adapt import adapt, merge
 from vitrail.training.cases import Cases, load_cases
 from vitrail.training.loop import Validation
 from vitrail.training.objective import (
+    CaseWise,
     Supervised,
     sampling_weights,
 )
@@ -41,6 +43,7 @@ _FAMILIAR_CASES, _FAMILIAR_FRAMES = 400, 3000
 class PooledSession(Session):
     kind: PooledKind
     start: dict[str, Tensor] | None = None  # the encoder, once it is pretrained here
+    checking_cost = 1  # of validating a case, in passes through the encoder
     _cases: Cases | None = None
 
     def for_bundle(self, plan: Plan) -> Json:
@@ -135,6 +138,9 @@ class PooledSession(Session):
         )
         if self.start:
             encoder.load_state_dict(self.start)
+        return self._around(encoder, plan)
+
+    def _around(self, encoder: nn.Module, plan: Plan) -> Network:
         return Network(encoder, self.kind, self.preprocessing(plan.image_size))
 
     def cases(self, plan: Plan, encoded: bool) -> Cases:
@@ -157,7 +163,7 @@ class PooledSession(Session):
         size = max(2, int(min(frames, len(cases))) // self.team.size) * self.team.size
         rate = plan.learning_rate / 2 if plan.method == "full" else 1e-4
         own = replace(plan, method="full", learning_rate=rate, augmentation=2, checks=[1.0])
-        network = self.network(own)
+        network = Network(self.network(own).encoder, self.kind, self.preprocessing(own.image_size))
         nn.ModuleList([network.head, network.pool or nn.Identity()]).requires_grad_(False)
         objective = PRETRAINING[self.recipe.pretrain](self._prepared(network), own)
         weights = np.ones(len(cases))
@@ -172,28 +178,44 @@ class PooledSession(Session):
         self.start = deepcopy(network.encoder.state_dict())
         return {"steps": reached["steps"], "feature_spread": spread}
 
+    def _runs_once(self, plan: Plan) -> bool:
+        """Whether the encoder's features are kept in place of the frames."""
+        return plan.method == "linear"
+
+    def _taught(self, everyone: Cases, chosen: pd.Series, plan: Plan) -> tuple[Cases, Floats]:
+        """Those of `chosen` that it learns from, and how often each is drawn."""
+        cases = everyone.only(chosen)
+        return cases, sampling_weights(cases.table, self.kind, plan, self.store.attributes)
+
+    def _objective(self, network: Any, plan: Plan, kind: Any, cases: Cases) -> CaseWise:
+        return Supervised(network, plan, kind, cases.table)
+
+    def _outputs(self, network: Any, plan: Plan, kind: Any, cases: Cases) -> tuple[Any, Json]:
+        """With figures that only they can give."""
+        outputs = torch.cat([own.outputs(network, plan.precision) for own in cases.in_parts()])
+        loss = kind.loss(outputs, outputs.new_tensor(kind.encode(cases.table.target))).mean()
+        return outputs, {"loss": loss.item()}
+
     def fit(self, name: str, plan: Plan, held_out: pd.Series, share: float) -> Fitted:
-        everyone, attributes = self.cases(plan, plan.method == "linear"), self.store.attributes
-        cases, others = everyone.only(~held_out), everyone.only(self._real(held_out))
-        weights = sampling_weights(cases.table, self.kind, plan, attributes)
-        network = self.network(plan)
+        everyone, attributes = self.cases(plan, self._runs_once(plan)), self.store.attributes
+        cases, weights = self._taught(everyone, ~held_out, plan)
+        network, others = self.network(plan), everyone.only(self._real(held_out))
         kind = self.kind.initialise(network.head, cases.table.target, weights)
         adapt(network, plan.method)
         self._prepared(network)
         objective = self._weighted(
-            Supervised(network, plan, kind, cases.table), cases.table, weights
+            self._objective(network, plan, kind, cases), cases.table, weights
         )
 
-        def validate() -> tuple[dict[str, float], Tensor]:
-            outputs = others.outputs(network, plan.precision)
-            loss = kind.loss(outputs, outputs.new_tensor(kind.encode(others.table.target))).mean()
-            figures = validation.figures(kind, kind.results(outputs), others.table, attributes)
-            return {"loss": loss.item()} | figures, outputs
+        def validate() -> tuple[dict[str, float], Any]:
+            outputs, own = self._outputs(network, plan, kind, others)
+            results = self.results(kind, outputs)
+            return own | validation.figures(kind, results, others.table, attributes), outputs
 
         frames_a_step = (
             plan.batch_size / self.team.size * cases.table["count"].clip(upper=BAG_FRAMES)
         )
-        cost = others.table["count"].sum() / (3 * frames_a_step.mean())
+        cost = self.checking_cost * others.table["count"].sum() / (3 * frames_a_step.mean())
         check = Validation(validate, float(cost)) if len(others) else None
         reached = self._run(name, objective, cases, weights, plan.batch_size, share, check)
         merge(network)
@@ -202,12 +224,12 @@ class PooledSession(Session):
 
     def familiarity(self, fitted: Fitted, plan: Plan, held_out: pd.Series) -> Familiarity:
         network = fitted.network
-        everyone = self.cases(plan, plan.method == "linear")
+        everyone = self.cases(plan, self._runs_once(plan))
         order = held_out.sample(frac=1, random_state=0).sort_values(ascending=False, kind="stable")
         most = min(_FAMILIAR_CASES, int(_FAMILIAR_FRAMES / everyone.table["count"].mean()) + 20)
         cases = everyone.only(chosen := held_out.index.isin(order.index[:most]))
         features, counts = cases.features(network, plan.precision), cases.table["count"].tolist()
         patients = pd.factorize(cases.table.unit)[0]
         return Familiarity.fit(
-            embeddings_of(features, counts), patients, held_out[chosen].to_numpy()
+            embeddings_of(network.pooled(features), counts), patients, held_out[chosen].to_numpy()
         )

@@ -16,14 +16,17 @@ from vitrail.training import validation
 from vitrail.training.dense_session import DenseSession
 from vitrail.training.fused_session import FusedSession
 from vitrail.training.job import FINAL, FORMAT, RECORD, REPLAY, Events, Job
+from vitrail.training.paired.session import PairedSession
 from vitrail.training.plan import Plan, last_only
 from vitrail.training.pooled_session import PooledSession
 from vitrail.training.session import Fitted, Session
 from vitrail.training.team import Team
+from vitrail.training.writing.session import WritingSession
 
 PRETRAINING_SHARE = 0.3
 _TUNING_SHARE = 0.5
 _SESSIONS: dict[str, type[Session]] = {"pooled": PooledSession, "dense": DenseSession}
+_SESSIONS |= {"paired": PairedSession, "writing": WritingSession}
 
 
 def open_session(job: Job, rows: pd.DataFrame, team: Team, events: Events) -> Session:

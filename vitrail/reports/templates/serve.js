@@ -4,13 +4,16 @@ let latest = 0;
 function show(answer) {
   const doubt = answer.unfamiliar
     ? "This case is unlike those that the model was built on. Do not rely on its scores."
-    : answer.abstain
-      ? `The model abstains. Not ruled out: ${answer.possible.join(", ") || "no finding"}.`
-      : "";
+    : answer.flags?.length
+      ? `The draft was flagged: ${answer.flags.join("; ")}.`
+      : answer.abstain
+        ? `The model abstains. Not ruled out: ${answer.possible.join(", ") || "no finding"}.`
+        : "";
   by("decision").textContent = doubt ? "No decision" : answer.prediction.replaceAll("|", ", ") || "No finding";
   by("doubt").textContent = doubt;
   by("doubt").hidden = !doubt;
   by("synthetic").hidden = !answer.synthetic;
+  Object.assign(by("draft"), { textContent: answer.draft ?? "", hidden: !answer.draft });
   by("scores").replaceChildren();
   for (const [name, score] of Object.entries(answer.scores).sort((a, b) => (answer.units ? 0 : b[1] - a[1]))) {
     const row = by("scores").insertRow();
@@ -23,6 +26,12 @@ function show(answer) {
     const bar = row.insertCell().appendChild(document.createElement("span"));
     bar.className = "bar";
     bar.appendChild(document.createElement("i")).style.width = `${100 * score}%`;
+  }
+  for (const [name, score] of Object.entries(answer.zero_shot ?? {})) {
+    const row = by("scores").insertRow();
+    row.insertCell().textContent = name;
+    Object.assign(row.insertCell(), { className: "number", textContent: score.toFixed(3) });
+    row.insertCell().textContent = "zero-shot: no probability, and not tested";
   }
   by("map").src = `data:image/png;base64,${answer.heat_map.png}`;
   by("about").textContent = answer.heat_map.about

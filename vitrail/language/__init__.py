@@ -1,0 +1,1 @@
+"""Clinical text: sections, identifiers, findings and overlap. It needs no model."""

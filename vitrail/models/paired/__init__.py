@@ -1,0 +1,1 @@
+"""The dual encoder of images and text."""
