@@ -115,9 +115,8 @@ def evaluated(folder):
     """Prints the figures of a whole run."""
     result = vitrail(folder, "evaluate")
     training = json.loads((folder / "artifacts/train/training.json").read_text())
-    print(
-        f"  {training['reached']['steps']} steps; validation {training['validation']['everyone']:.3f}"
-    )
+    steps, level = training["reached"]["steps"], training["validation"]["everyone"]
+    print(f"  {steps} steps; validation {level:.3f}")
     rows = {"test": [own for own in result["metrics"] if not own["group"]]}
     rows |= {own["name"]: own["levels"] for own in result["controls"]}
     rows |= {name: row for own in result["further"] for name, row in own["rows"].items()}

@@ -115,7 +115,7 @@ def find_faulty_reports(data: Audited) -> Iterator[Finding]:
         return
     columns, extract = data.config.text_columns, extractor_of(data.config.target_rules.vocabulary)
     if lacking := len(data.used) - len(texts):
-        message = f"{counted(lacking, 'row')} with a label, and no report to go with it."
+        message = f"{counted(lacking, 'row')} with a label and no report."
         action = "A model that learns from text passes over them, and is still tested on them."
         yield finding("missing", "warn", ["reports"], lacking, message, action, columns)
     if count := int(texts.str.contains(GAP, regex=False).sum()):
