@@ -86,7 +86,7 @@ def extraction(args, scratch):
     table = table[table.report.str[3:].astype(int) % 2 == 1]
     tags, vocabulary = table.mesh.str.split("|"), Vocabulary(extends="chest").whole
     truth = [[any(re.match(own, tag) for tag in row) for own in TAGS.values()] for row in tags]
-    started, texts = time.monotonic(), reports_in(table.text).tolist()
+    started, texts = time.monotonic(), reports_in(table.text, vocabulary).tolist()
     cleaned, found = time.monotonic(), list(map(stated, map(extractor_of(vocabulary), texts)))
     results = {"vitrail": (found, time.monotonic() - cleaned)}
     print(f"{len(table):,} reports, cleaned in {cleaned - started:.2f} s")

@@ -13,6 +13,7 @@ FINDINGS = (
     "pneumothorax",
     "pacemaker",
 )
+TEXT_KINDS = {"image-text": "auroc", "report": "f1"}  # each with its headline metric
 _Y, _X = np.mgrid[-1:1:96j, -1:1:96j].astype(np.float32)
 # For each: ways to state it, and to deny it.
 _WORDING = {

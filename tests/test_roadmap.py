@@ -19,6 +19,7 @@ from helpers import (
     write_manifest,
 )
 from histories import FORMS
+from reported import TEXT_KINDS
 from servers import Server
 from shapes import DENSE
 
@@ -46,7 +47,7 @@ def as_multilabel(project):
 
 
 def test_every_kind_is_taken_through_the_roadmap():
-    assert set(KINDS) == {*POOLED, *DENSE, *(kind for kind, _ in FORMS.values())}
+    assert set(KINDS) == {*POOLED, *DENSE, *TEXT_KINDS, *(kind for kind, _ in FORMS.values())}
 
 
 @pytest.mark.parametrize("kind", POOLED)

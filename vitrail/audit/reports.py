@@ -124,7 +124,7 @@ def find_faulty_reports(data: Audited) -> Iterator[Finding]:
             "info",
             ["reports"],
             count,
-            f"Identifiers, or the marks of removed ones, are blanked in {counted(count, 'report')}.",
+            f"Identifiers, or their marks, are blanked in {counted(count, 'report')}.",
             "Patterns miss some, so treat the store as patient data. artifacts/scan has the "
             "manifest as it came.",
             columns,

@@ -10,6 +10,7 @@ from vitrail.data.ingest import MAX_GROUPS
 from vitrail.data.tables import find_column, read_table
 from vitrail.errors import InputError
 from vitrail.kinds.base import Kind, TargetRules
+from vitrail.kinds.extracted import reports_in
 from vitrail.problem.config import Data
 from vitrail.text import counted, did_you_mean, fold, loose_id, some
 
@@ -38,7 +39,8 @@ def read_predictions(
     groups = _groups(table, data) if grouped else pd.DataFrame(index=table.index)
     table = _with_own_names(table, data)
     rules = _rules(data)
-    rows = table.filter(["patient", "case"]).assign(target=kind.read_targets(table.label, rules))
+    truth = reports_in(table.label, rules.vocabulary) if kind.takes_text else table.label
+    rows = table.filter(["patient", "case"]).assign(target=kind.read_targets(truth, rules))
     if not (labelled := rows.target != "").any():
         raise InputError(f"{path}: expected the truth in `label`, found only blanks. Fill it in.")
     if (

@@ -15,6 +15,7 @@ from vitrail.data.tables import text_of
 from vitrail.data.templates import PathTemplate
 from vitrail.errors import InputError
 from vitrail.kinds.labels import label_names
+from vitrail.language.extraction import extractor_of
 from vitrail.language.identifiers import redacted
 from vitrail.language.sections import observed
 from vitrail.problem.config import Data
@@ -30,7 +31,16 @@ def read_reports(manifest: Manifest, data: Data) -> pd.Series:
     if not data.text:
         return pd.Series("", index, str)
     cells = _cells(manifest, data)
-    in_files = all(map(is_report_path, filter(None, cells)))
+    paths = [is_report_path(cell) for cell in cells if cell]
+    if (in_files := sum(paths) > len(paths) / 2) and not all(paths):
+        row = next(
+            n for n, cell in zip(index, cells, strict=True) if cell and not is_report_path(cell)
+        )
+        raise InputError(
+            f"{manifest.table.attrs['source']}: row {row}: expected a report's path in data.text, "
+            "as the other rows have, found other text. Correct it, or blank it."
+        )
+    keeps = extractor_of(data.target_rules.vocabulary).is_clinical
     rows = list(zip(index, cells, _own_identifiers(manifest, data), strict=True))
 
     def clean(start: int) -> list[str]:
@@ -42,7 +52,7 @@ def read_reports(manifest: Manifest, data: Data) -> pd.Series:
                     f"{manifest.table.attrs['source']}: row {row}: expected a report of at most "
                     f"{MAX_CHARACTERS:,} characters, found more. Check data.text."
                 )
-            text = redacted(observed(text), known)
+            text = redacted(observed(text), keeps, known)
             texts.append(text if any(map(str.isalpha, text)) else "")
         return texts
 
@@ -76,7 +86,7 @@ def _cells(manifest: Manifest, data: Data) -> list[str]:
         texts = (
             "".join(columns[p][row] if n % 2 else p for n, p in enumerate(own)) for own in kept
         )
-        return " ".join(texts).replace(" , ", ", ").removeprefix(", ")
+        return " ".join(texts).replace(". , ", ", ").replace(" , ", ", ").removeprefix(", ")
 
     return list(map(filled, range(len(manifest.table))))
 
@@ -112,6 +122,10 @@ def _file(path: Path) -> str:
             content = file.read(4 * MAX_CHARACTERS + 4)
     except FileNotFoundError:
         return ""
+    except OSError as error:
+        raise InputError(
+            f"{path}: expected a report, as data.text says: {error.strerror}."
+        ) from None
     if path.suffix.lower() == ".xml":
         return open_i.report_in(path, content)
     return text_of(path, content, "plain text")

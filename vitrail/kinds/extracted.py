@@ -22,10 +22,11 @@ from vitrail.text import BLANKS, fold, some
 LEAST_CASES = 10
 
 
-def reports_in(cells: pd.Series) -> pd.Series:
-    """As the store would have them. Text that it has already stays as it is."""
-    distinct = cells.unique()
-    return cells.map({k: "" if fold(k) in BLANKS else redacted(observed(k)) for k in distinct})
+def reports_in(cells: pd.Series, vocabulary: Json) -> pd.Series:
+    """As the store would have them."""
+    keeps = extractor_of(vocabulary).is_clinical
+    texts = (own for own in cells.unique() if fold(own) not in BLANKS)
+    return cells.map({own: redacted(observed(own), keeps) for own in texts}).fillna("").astype(str)
 
 
 def counted_in(facts: Facts, uncertain: str) -> list[str]:
@@ -77,7 +78,7 @@ class Extracted(Multilabel):
 
     def read_later_targets(self, cells: pd.Series, rules: TargetRules) -> pd.Series:
         """A late label is the signed report."""
-        return self.read_targets(reports_in(cells), self._own_rules(rules))
+        return self.read_targets(reports_in(cells, self.vocabulary), self._own_rules(rules))
 
     @classmethod
     def read_results(

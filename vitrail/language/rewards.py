@@ -1,15 +1,12 @@
 """How complete and how consistent a draft's facts are, after IFCC (Miura et al., 2021)."""
 
-from vitrail.language.cues import ABSENT
 from vitrail.language.extraction import Extractor, stated
-from vitrail.language.words import sentences_of
 
 
 def factual_reward(draft: str, reference: str, extract: Extractor) -> float:
     """From 0 to 1: the harmonic mean of the two. One imagined match keeps normal cases defined."""
     own, theirs = extract(draft), extract(reference)
-    mentions = (pair for one in sentences_of(draft) for pair in extract.in_sentence(one))
-    denied, wanted = {name for name, fact in mentions if fact.status == ABSENT}, stated(theirs)
+    denied, wanted = extract.contradicted(draft), stated(theirs)
     right = sum(
         name in wanted and name not in denied and theirs[name].side in ("", own[name].side)
         for name in stated(own)

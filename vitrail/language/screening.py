@@ -4,7 +4,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from vitrail.files import Json
-from vitrail.language.cues import ABSENT
 from vitrail.language.extraction import extractor_of, stated
 from vitrail.language.terms import Terms, plain_words
 from vitrail.language.words import GAP, sentences_of
@@ -60,8 +59,7 @@ class Screen:
         sentences = list(dict.fromkeys(sentences_of(text)))
         kept = [own for own in sentences if not self.is_offensive(own)]
         findings = stated(self._extract(text := " ".join(kept)))
-        mentions = (pair for own in kept for pair in self._extract.in_sentence(own))
-        denied = {name for name, fact in mentions if fact.status == ABSENT}
+        denied = self._extract.contradicted(text)
         flags = [
             f"{name} is not supported by the image" for name in findings if name not in supported
         ]

@@ -1,52 +1,89 @@
 """Split a report into its sections, and keep those that say what the image shows."""
 
 import re
+from collections.abc import Iterator
 
-FINDINGS, IMPRESSION, OTHER, UNNAMED = "findings", "impression", "other", "unnamed"
+FINDINGS, IMPRESSION, UNNAMED = "findings", "impression", "unnamed"
+CONTEXT, METHOD = "context", "method"  # about the patient, and about the examination
 _HEADINGS = {
-    FINDINGS: r"findings?(?: ?(?:and|&|/) ?impressions?)?|observations?|report|description",
-    IMPRESSION: r"impressions?|conclusions?|summary|opinion|interpretation|addendum",
-    OTHER: r"(?:clinical |medical |patient |relevant )?"
-    r"(?:indications?|history|information|details|question)|clinical|comparisons?(?: stud\w+)?|"
-    r"priors?|technique|exam(?:ination)?|study|procedure|reason(?: for [\w ]{1,24})?|"
+    FINDINGS: r"findings?(?: ?(?:and|&|/) ?impressions?)?|observations?",
+    IMPRESSION: r"(?:final )?(?:impressions?|conclusions?|summary|opinion|interpretation|report)|"
+    r"(?:final )?addendum\b.{0,60}?",
+    CONTEXT: r"clinical(?: \w+){0,2}|(?:\w+ )?(?:indications?|history)|reason(?: for [\w ]{1,24})?|"
     r"(?:underlying )?medical condition|admitting diagnosis|recommendations?(?:\(s\))?|"
     r"notification|wet read|signature",
+    METHOD: r"comparisons?(?: \w+)?|priors?|technique|exam(?:ination)?|study|procedure",
 }
 _ANY = "|".join(f"(?P<{name}>{pattern})" for name, pattern in _HEADINGS.items())
-# It starts a line or a sentence, or is in capitals. Alone on its line it needs no colon.
-_HEADING = re.compile(
-    rf"(?:^|(?<=[.;] )|\b(?=[A-Z]{{4}}))(?i:{_ANY})(?: ?:|(?= ?$)(?<![a-z] )(?=\n))", re.MULTILINE
+_HEADING = re.compile(rf"(?i)(?:{_ANY})(?: ?:(?!\d\d)| - |$) ?")
+_LABEL = re.compile(r"[^\W\d][\w ,/&()-]{1,40}:")
+_BULLET = re.compile(r"(?:\d{1,2}[.)] |[-*•\N{EN DASH}] ?(?=[^\W\d]))")
+_DECORATION = re.compile(r"^[*=#_-]{2,}(?<!^___) ?| ?[*=#-]{2,}$")
+# Within a line: after a sentence, before a numbered item, or before a main heading in capitals.
+_BREAK = re.compile(r"(?<=[.;])(?<!^\d\.)(?<!^\d\d\.) | (?=\d\) )|(?<=[^A-Z ]) (?=[A-Z]{8,}:)")
+_UNFINISHED = re.compile(
+    r"(?i)(?:,|\b(?:of|or|and|nor|for|with|without|the|a|an|to|by|in|is|are|not|prior|previous|"
+    r"(?<!: )no))$"
 )
-_BANNER = re.compile(r"(?im)^(?:final (?:report|addendum)|[-_=*]{5,})$")
-_JOINERS = ("of", "or", "and", "nor", "no", "for", "with", "without", "the", "to", "by")
-# Lists often have no full stops, and wrapped lines go on in small letters.
-_NEW_ITEM = re.compile(
-    r"(?<![.,:;\n])"
-    + "".join(rf"(?<!\b{word})" for word in _JOINERS)
-    + r"\n(?=\n|[A-Z][a-z]|NO |[-*•] ?\w|\d{1,2}[.)] )"
+_FULL_LINE = 50  # characters; a shorter one was not wrapped
+_PLACEHOLDER = re.compile(
+    r"(?i)(?:(?:final )?report )?(?:is )?(?:pending|to follow|awaited|not (?:yet )?available|"
+    r"cancell?ed|in progress|unreported|not reported|no report)\W*"
 )
-_BULLET = re.compile(r"(?:^|(?<=[.:]\s))(?:\d{1,2}[.)] |[-*•] ?(?=[^\W\d]))", re.MULTILINE)
+
+
+def _items(report: str) -> Iterator[str]:
+    """Lines, with wrapped ones joined. A blank one is a break between paragraphs."""
+    item = before = ""
+    for raw in [*report.splitlines(), ""]:
+        line = _DECORATION.sub("", " ".join(raw.split()))
+        opens = _BULLET.match(line) or _LABEL.match(line) or _HEADING.fullmatch(line)
+        wrapped = len(before) >= _FULL_LINE and not (line[:1].isupper() and line[1:2].islower())
+        wrapped |= line[:1].islower() and not item.islower() and not _HEADING.fullmatch(item)
+        goes_on = _UNFINISHED.search(before[-12:]) and not _HEADING.fullmatch(item[-80:])
+        if item and line and (goes_on or (wrapped and not opens and before[-1] != ".")):
+            item += f" {line}"
+        else:
+            yield item
+            item = line
+        before = line
 
 
 def sections_of(report: str) -> list[tuple[str, str]]:
-    """Each one's sort and text. A section about other things than the image is one paragraph."""
-    report = "\n".join(" ".join(line.split()) for line in report.splitlines())
-    report, found = _BANNER.sub("", report), []
-    headings = list(_HEADING.finditer(report))
-    ends = [*(own.start() for own in headings), len(report)]
-    for heading, end in zip(headings, ends[1:], strict=True):
-        sort, body = str(heading.lastgroup), report[heading.end() : end].strip()
-        first, _, rest = body.partition("\n\n") if sort == OTHER else (body, "", "")
-        found += [(sort, first), (UNNAMED, rest)]
-    # What stands before the findings' own heading is a letterhead.
-    opening = OTHER if any(sort == FINDINGS for sort, _ in found) else UNNAMED
-    return [own for own in [(opening, report[: ends[0]].strip()), *found] if own[1]]
+    """Each statement, with the sort of section that it is in.
+
+    Context ends with its line, and method with its sentence, so neither swallows a finding.
+    """
+    found, outer, sort = list[tuple[str, str]](), UNNAMED, UNNAMED
+    waiting = False  # a heading has had no text yet
+    for item in _items(report):
+        sort = sort if waiting else outer
+        for part in filter(None, _BREAK.split(item)):
+            text = part[bullet.end() :] if (bullet := _BULLET.match(part)) else part
+            if bullet:
+                _end_last(found)
+            while text and (heading := _HEADING.match(text)):
+                sort, text, waiting = str(heading.lastgroup), text[heading.end() :], True
+                if heading[0].lower().startswith("final report"):
+                    sort = outer = UNNAMED
+                outer = outer if sort in (CONTEXT, METHOD) else sort
+            if text and not re.fullmatch(r"\d{1,2}[.)]", text):
+                found.append((sort, text))
+                sort, waiting = outer if sort == METHOD else sort, False
+        _end_last(found)
+    return found
+
+
+def _end_last(statements: list[tuple[str, str]]) -> None:
+    if statements and statements[-1][1][-1] not in ".!?:":
+        sort, text = statements.pop()
+        statements.append((sort, f"{text.rstrip(';,')}."))
 
 
 def observed(report: str) -> str:
     """The findings and the impression, as one paragraph."""
     sections = sections_of(report)
-    unwanted = {OTHER, UNNAMED} if any(sort == FINDINGS for sort, _ in sections) else {OTHER}
-    parts = (_NEW_ITEM.sub(".\n", text) for sort, text in sections if sort not in unwanted)
-    parts = (" ".join(_BULLET.sub("", text).split()) for text in parts)
-    return " ".join(own if own[-1] in ".!?" else f"{own}." for own in parts if own)
+    # Before the findings' own heading, text with none is a letterhead.
+    kept = {FINDINGS, IMPRESSION, *[UNNAMED] * all(sort != FINDINGS for sort, _ in sections)}
+    text = " ".join(text for sort, text in sections if sort in kept)
+    return "" if _PLACEHOLDER.fullmatch(text) else text

@@ -50,6 +50,9 @@ def slots_of(term: str) -> list[_Slot]:
 class Terms(Generic[Tag]):
     def __init__(self, terms: Iterable[tuple[str, Tag]]) -> None:
         self._terms = [(slots, tag) for term, tag in terms if (slots := slots_of(term))]
+        every = [slot for slots, _ in self._terms for slot in slots]
+        words = frozenset(word for slot in every for word in slot.words)
+        self.has = _Slot(words, tuple({stem for slot in every for stem in slot.stems}), 0).takes
         self._starting = lru_cache(maxsize=100_000)(self._starting_with)
 
     def _starting_with(self, word: str) -> list[tuple[list[_Slot], Tag]]:

@@ -10,7 +10,9 @@ GAP = "___"  # where an identifier or a rare word stood
 LEAST_PATIENTS = 5  # whose reports have a word, before a bundle may
 PAD, START, END, BLANK = range(4)
 _WORD = re.compile(r"___|\d+(?:\.\d+)?|[^\W\d_]+(?:'[^\W\d_]+)?|[.,;:?/%()-]")
-_SENTENCE_END = re.compile(r"(?<=[.!])(?<!\bvs\.)(?<!\be\.g\.)(?<!\bi\.e\.)(?:\s+|(?=[A-Z][a-z]))")
+_SENTENCE_END = re.compile(
+    r"(?<=[.!])(?<!\bvs\.)(?<!\be\.g\.)(?<!\bi\.e\.)(?:\s+|(?=[A-Z][A-Za-z]))"
+)
 
 
 def sentences_of(text: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import compress
 from pathlib import Path
@@ -14,14 +14,14 @@ import pandas as pd
 from vitrail.errors import InputError
 from vitrail.files import Json, write_csv
 from vitrail.kinds.base import Goals, Kind, TargetRules
-from vitrail.kinds.extracted import Extracted, reports_in
+from vitrail.kinds.extracted import LEAST_CASES, Extracted, reports_in
 from vitrail.kinds.report.scored import ScoredReports, outcomes_of
 from vitrail.language.cues import ABSENT, PRESENT
 from vitrail.language.design import WRITINGS
 from vitrail.language.extraction import Fact, Facts, extractor_of
 from vitrail.language.overlap import TERMS, overlap
 from vitrail.language.screening import DRAFT, Screen
-from vitrail.stats.scored import Codes
+from vitrail.stats.scored import Codes, Flags
 
 NORMAL, SHUFFLED = "one normal report for all", "the images shuffled"
 _UNSUPPORTED, _LIKELY = 0.2, 0.8  # as the classifier's calibrated probabilities
@@ -30,7 +30,7 @@ _WITHHELD = "No draft: the image is unlike those that the model was built on."
 
 @lru_cache(maxsize=200_000)
 def _read(target: str) -> tuple[str, Facts]:
-    own = json.loads(target)
+    own = json.loads(target or "[]")
     if isinstance(own, list):  # a prediction
         return "", dict.fromkeys(own, Fact(PRESENT))
     return own["text"], {name: Fact(*fact) for name, fact in own["facts"].items()}
@@ -67,8 +67,26 @@ class Report(Extracted):
         "lead": {"f1": 0.05},
         "non_inferiority": {"f1": 0.02},
         "fairness": {"missed": 0.1, "invented": 0.05},
-        "ceiling": {"missed": 0.5, "invented": 0.1},
+        "ceiling": {"missed": 0.5, "invented": 0.1, "wrong_side": 0.2},
     }
+    undecided = True
+
+    sided: bool = False  # its reports say on which side findings lie
+
+    @classmethod
+    def fit(cls, targets: pd.Series, rules: TargetRules) -> Self:
+        kind = super().fit(targets, rules)
+        return replace(
+            kind, sided=bool(kind.sides(targets).any(axis=2).sum(axis=0).max() >= LEAST_CASES)
+        )
+
+    def sides(self, targets: pd.Series) -> Flags:
+        """(cases, classes, 2): whether it is said to be on the left, and on the right."""
+        facts = (_read(target)[1] for target in targets.tolist())
+        named = np.array(
+            [[own.get(name, Fact(ABSENT)).side for name in self.classes] for own in facts]
+        )
+        return np.stack([np.isin(named, [side, "both"]) for side in ("left", "right")], axis=2)
 
     @classmethod
     def read_targets(cls, cells: pd.Series, rules: TargetRules) -> pd.Series:
@@ -78,8 +96,7 @@ class Report(Extracted):
             facts = {k: own for k, own in sorted(extract(text).items()) if own.status != ABSENT}
             return text and json.dumps({"text": text, "facts": facts})
 
-        texts = reports_in(cells)
-        return texts.map({text: target(text) for text in texts.unique()})
+        return cells.map({text: target(text) for text in cells.unique()})
 
     def members(self, target: str) -> list[str]:
         return [name for name, fact in _read(target)[1].items() if fact.status == PRESENT]
@@ -129,6 +146,7 @@ class Report(Extracted):
             np.array([overlap(draft, text) for draft, (text, _) in pairs], float).reshape(
                 -1, TERMS
             ),
+            self.sided,
         )
 
     def controls(self, results: pd.DataFrame, targets: pd.Series) -> dict[str, pd.DataFrame]:
@@ -150,12 +168,12 @@ class Report(Extracted):
                 f"{table.attrs['source']}: expected the generated reports in a column "
                 "`prediction`, and no --threshold. Add the one, or remove the other."
             )
-        drafts = reports_in(table.prediction)
+        drafts = reports_in(table.prediction, rules.vocabulary)
         return cls.fit(targets, rules), pd.DataFrame({"draft": drafts, "prediction": "[]"})
 
     def read_later_targets(self, cells: pd.Series, rules: TargetRules) -> pd.Series:
         """Only its facts are kept, since the log must hold no patient's text."""
-        targets = self.read_targets(cells, self._own_rules(rules))
+        targets = super().read_later_targets(cells, rules)
         return targets.map(lambda own: own and json.dumps(json.loads(own) | {"text": ""}))
 
     def comparable(self, other: Kind) -> bool:

@@ -42,6 +42,7 @@ class ScoredReports:
     classes: tuple[str, ...]
     outcomes: Codes  # (cases, classes)
     overlaps: Floats  # (cases, terms)
+    sided: bool
     summed: Mapping[str, float] = field(default_factory=dict)
 
     def tally(self, class_: int, cells: Codes | None = None) -> Tally:
@@ -58,17 +59,16 @@ class ScoredReports:
             "missed": missed / (found + missed),
             "invented": invented / (invented + cleared),
             **overlap_metrics(sums[_OUTCOMES:]),
-            "wrong_side": wrong / (right + wrong),
-        }
+        } | ({"wrong_side": wrong / (right + wrong)} if self.sided else {})
 
     def rests_on(self, class_: int) -> dict[str, Sequence[Flags]]:
         own, worded = self.outcomes[:, class_], self.overlaps[:, 1] > 0
         has = (own >= _MISSED) & (own != _DOUBTED)
-        return {
+        bases: dict[str, Sequence[Flags]] = {
             "f1": [has],
             "missed": [has],
             "invented": [own < _MISSED],
             "bleu": [worded],
             "rouge_l": [worded],
-            "wrong_side": [has & (own > _FOUND)],
         }
+        return bases | {"wrong_side": [has & (own > _FOUND)]} if self.sided else bases

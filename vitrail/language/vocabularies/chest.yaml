@@ -3,7 +3,9 @@ findings:
   cardiomegaly:
     terms:
       - heart|cardiac|cardiomediastinal|cardiopericardial ... enlarged|enlargement|large
-      - enlarged|enlargement|large ... heart|cardiac|cardiomediastinal
+      - enlarged|large heart|cardiac|cardiomediastinal
+      - enlargement ... heart|cardiac|cardiomediastinal
+      - heart|cardiac size ... increased
       - borderline heart|cardiac
       - heart ... borderline
     normal: [heart|cardiac|cardiomediastinal ... normal|unremarkable, normal ... heart|cardiac]

@@ -3,7 +3,7 @@
 import pandas as pd
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, normalize
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, normalize
 from torch.nn.utils.rnn import pad_sequence
 
 from vitrail.kinds.report import Report
@@ -27,6 +27,7 @@ class OnReports(OnViews, CaseWise):
     network: WritingNetwork
     words: Tensor
     labels: Tensor
+    sides: Tensor
 
     def __init__(
         self, network: WritingNetwork, plan: Plan, kind: Report, table: pd.DataFrame
@@ -39,6 +40,8 @@ class OnReports(OnViews, CaseWise):
         self.register_buffer(
             "labels", torch.from_numpy(kind.encode(table.target)) > 0, persistent=False
         )
+        self.register_buffer("sides", torch.from_numpy(kind.sides(table.target)), persistent=False)
+        self.side_head = nn.Linear(network.width, 2 * len(kind.classes))
         self.extract = extractor_of(kind.vocabulary)
 
     def matrices(self) -> set[Tensor]:
@@ -56,6 +59,7 @@ class OnReports(OnViews, CaseWise):
         context = network.context(features, batch.owners, logits, labels)
         surprise, response = self._surprise(words, context)
         losses = self.kind.loss(logits, labels.float()) + _WORD_WEIGHT * surprise
+        losses = losses + self._sides(network.of_cases(features, batch.owners, len(labels)), batch)
         if design.prototypes:
             assert context.response is not None
             assert response is not None
@@ -64,6 +68,13 @@ class OnReports(OnViews, CaseWise):
         if design.self_critical and done >= 1 - design.self_critical:
             losses = losses + _REWARD_WEIGHT * self._self_critical(context, batch.cases.tolist())
         return losses
+
+    def _sides(self, features: Tensor, batch: Batch) -> Tensor:
+        """A side is one word in a report, and that alone is too little to teach the encoder."""
+        truth = self.sides[batch.cases].float()
+        logits = self.side_head(features).float().view_as(truth)
+        losses = binary_cross_entropy_with_logits(logits, truth, reduction="none").sum(dim=2)
+        return (losses * truth.amax(dim=2)).sum(dim=1)
 
     def _surprise(self, words: Tensor, context: Context) -> tuple[Tensor, Tensor | None]:
         """Each row's negative log probability."""
