@@ -24,10 +24,11 @@ CHECKOUT = Path(__file__).parent.parent
 SHARED = CHECKOUT.parent / "shared" / "data"
 BIN = Path(sys.executable).parent
 
-# A few steps of a real ViT, under gates that any model clears: these tests are about the
+# A few steps of a very small ViT, under gates that any model clears: these tests are about the
 # machinery. The demo's test is the one that needs a good model.
 QUICK = {
-    "train": {"steps": 6, "max_minutes": None, "image_size": 32, "batch_size": 16},
+    "train": {"model": "test_vit", "pretrained": False, "image_size": 32, "batch_size": 16}
+    | {"steps": 6, "max_minutes": None},
     "evaluation": {"stress_cases": 12, "explained_cases": 6},
     "gates": {
         "floor": {"auroc": 0.05},
@@ -36,6 +37,7 @@ QUICK = {
         "min_patients": 10,
     },
 }
+PRETRAINED = {"model": "vit_tiny_patch16_224.augreg_in21k_ft_in1k", "pretrained": True}
 
 
 def lacking(what):

@@ -24,6 +24,8 @@ def test_ham10000(shared, prefect_home, tmp_path):
     auroc = roc_auc_score(tested.target, tested.filter(regex="^p_"), multi_class="ovr")
     assert run.json["metrics"][0]["value"] == pytest.approx(auroc)
     assert auroc > 0.8
+    weights = vitrail(project, "lineage", "1").json["training"]["weights"]
+    assert weights["origin"].startswith("https://huggingface.co/timm/")
     findings = vitrail(project, "audit").json["findings"]
     assert [f["columns"] for f in findings if f["kind"] == "label_leak"] == [["dx_type"]]
     assert [f["files"] for f in findings if "identical" in f["message"]] == [

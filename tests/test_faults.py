@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from helpers import (
     BIN,
+    PRETRAINED,
     configure,
     lacking,
     mlflow_client,
@@ -291,6 +292,7 @@ def test_gc_spares_all_that_a_promoted_model_rests_on(challenged, tmp_path):
 
 
 def test_with_weights_at_hand_a_whole_run_stays_on_loopback(project, tmp_path):
+    configure(project, train=PRETRAINED)
     assert vitrail(project, "weights").code == 0
     trace, environment = (
         tmp_path / "trace",
@@ -315,6 +317,7 @@ def test_with_weights_at_hand_a_whole_run_stays_on_loopback(project, tmp_path):
 
 
 def test_fetched_weights_serve_a_machine_with_no_cache(project, tmp_path, monkeypatch):
+    configure(project, train=PRETRAINED)
     assert vitrail(project, "weights", "--out", tmp_path / "w.safetensors").code == 0
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
     (check,) = (own for own in vitrail(project, "doctor").json["checks"] if not own["ok"])

@@ -254,7 +254,7 @@ def test_a_model_can_write_only_words_of_five_patients():
         ("A right nodule. No left nodule.", ["nodule"], [], None),
         ("Crazy paving.", [], [], None),
         ("A possible nodule.", [], [], "nodule is not supported by the image"),
-        ("No nodule.", ["nodule"], ["nodule"], "nodule is left out, and likely"),
+        ("No nodule.", ["nodule"], ["nodule"], "nodule is likely, and omitted"),
         ("No nodule. A nodule.", ["nodule"], [], "nodule is both stated and denied"),
         ("Clear lungs. A drug-seeking patient.", [], [], "offensive text was removed"),
         ("", [], [], "it is incomplete"),

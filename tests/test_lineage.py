@@ -33,7 +33,6 @@ def test_a_prediction_leads_back_to_the_source_files(challenged):
     digests = {sha256_file(challenged / "export" / name) for name in cases.image}
     assert {own["sha256"] for own in chain["source_digests"]} == digests
     assert chain["data"]["cases"] == cases.side.value_counts().to_dict()
-    assert chain["training"]["weights"]["origin"].startswith("https://huggingface.co/timm/")
     assert [own["version"] for own in chain["deployments"]] == [1]
     assert chain["terms"][0]["until"] == chain["decisions"][-1]["time"]
     tree = vitrail(challenged, "lineage", 1, as_json=False).text

@@ -13,8 +13,11 @@ from test_examples import example
 from vitrail.data.manifest import own_manifest
 from vitrail.data.reports import read_reports
 from vitrail.errors import InputError
+from vitrail.kinds.base import TargetRules
+from vitrail.kinds.report import Report
 from vitrail.language.sections import observed
 from vitrail.problem.config import load_config
+from vitrail.problem.vocabulary import Vocabulary
 
 
 def texts_of(project):
@@ -217,6 +220,17 @@ def test_a_generator_that_misses_findings_in_one_group_fails_for_fairness(tmp_pa
         lambda sides, sex, random: {k: 1 for k in sides if sex == "m" or random.random() < 0.7},
     )[2]
     assert failed == {("fairness", "missed", "f")}
+
+
+def test_the_notes_on_a_draft_are_not_read_as_its_findings():
+    kind = Report(["nodule"], vocabulary=Vocabulary(extends="chest").whole)
+    row = {"prediction": "[]", "p_nodule": 0.9, "possible": "", "abstain": True, "notes": ""}
+    row |= {"draft": "Clear lungs.", "flags": "nodule is likely, and omitted"}
+    told = kind.told(pd.DataFrame([row | {"unfamiliar": own} for own in (False, True)]))
+    assert [own[:9] for own in told.draft] == ["DRAFT, wr", "No draft:"]
+    rules = TargetRules(vocabulary=kind.vocabulary)
+    targets = Report.read_targets(pd.Series(["A nodule.", "Clear."] * 10), rules)
+    assert Report.read_results(told, targets, rules, None)[1].draft.tolist() == ["Clear lungs.", ""]
 
 
 def test_a_generator_that_ignores_the_image_has_no_lead(tmp_path):

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import open_clip
+import pandas as pd
 import pytest
 import torch
 from histories import Bench
@@ -10,6 +11,7 @@ from reported import reported_project
 from safetensors.torch import save_file
 
 from vitrail.errors import InputError
+from vitrail.kinds.image_text import ImageText
 from vitrail.language.design import MINILM, PAIRINGS, WRITINGS
 from vitrail.language.words import END, PAD, START
 from vitrail.networks.backbone import build_encoder
@@ -17,6 +19,7 @@ from vitrail.networks.beam import beam_search
 from vitrail.networks.text_encoder import TextEncoder
 from vitrail.networks.text_starts import read_start, text_start
 from vitrail.networks.writer import Writer
+from vitrail.stats.estimates import Engine
 from vitrail.stats.retrieval import recall_both_ways
 from vitrail.training.paired.objectives import contrast
 
@@ -119,16 +122,40 @@ def test_an_unseen_class_is_in_no_training_text_and_can_be_asked_for(pairs, pres
         return [json.loads(own) for own in model.asked(names).score(pairs.inputs).zero_shot]
 
     alone, among = (
-        [own["nodule"] for own in scores(*more, "nodule")] for more in ([], ["pacemaker"])
+        [own["nodule"] for own in scores(*more, "nodule")] for more in ([], ["left lung"])
     )
     assert among == pytest.approx(alone, abs=1e-4)
     assert np.corrcoef(alone, model.score(pairs.inputs).p_nodule)[0, 1] > 0.95
-    asked = model.asked(["a wire"])
-    assert asked.picture(asked.prepare(pairs.inputs[0]), ".png")[0] == "a wire"
+    with pytest.raises(InputError, match="they lack `pacemaker`"):
+        model.asked(["pacemaker"])
+    asked = model.asked(["the heart"])
+    assert asked.picture(asked.prepare(pairs.inputs[0]), ".png")[0] == "the heart"
     maps = model.explainer.explain(model.prepare(pairs.inputs[0])).maps
     assert ("cross-attention" in maps) == (preset == "kad")
     unseen = model.further(map(model.prepare, pairs.inputs), pairs.test)[1]
     assert (list(unseen["rows"]), "pacemaker" in model.kind.classes) == (["pacemaker"], False)
+
+
+def test_folds_calibrate_the_last_model_and_not_their_own_levels(pairs):
+    model = pairs.train("test_vit", options={"preset": "kad"}, steps=8, folds=2, **TINY)
+    rates = pairs.store.kind.strata(pairs.cases.target).mean().to_numpy()
+    assert model.kind.scores_in(model.score(pairs.inputs)).mean(axis=0) == pytest.approx(
+        rates, abs=0.08
+    )
+
+
+def test_a_champion_with_fewer_findings_is_compared_on_those_it_has():
+    old, new = ImageText(["a"]), ImageText(["a", "b"])
+    results = pd.DataFrame({"prediction": "[]", "p_a": [0.1, 0.9] * 10, "p_b": [0.2, 0.3] * 10})
+    targets = pd.Series(["[]", '["a", "b"]'] * 10)
+    rival = new.scored(results.drop(columns="p_b"), targets)
+    change = next(Engine(new.scored(results, targets), targets.index).overall(["change"], rival))
+    assert (change.value, list(change.classes), list(change.left_out)) == (0, ["a"], ["b"])
+    assert (new.comparable(old), old.comparable(new)) == (True, False)
+    assert (old.can_be_tested_on(new), replace(old, labelled=True).can_be_tested_on(new)) == (
+        True,
+        False,
+    )
 
 
 def test_equal_reports_are_not_each_others_negatives():

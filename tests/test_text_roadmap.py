@@ -69,24 +69,27 @@ def test_drafts_are_marked_served_delivered_and_watched(tmp_path, prefect_home, 
     )
     logged = query(project / ".vitrail/predictions.db", "select target from predictions")
     assert {json.loads(own)["text"] for (own,) in logged} == {""}
-    assert vitrail(project, "predict", row.path, "--out", "x.csv", "--finding", "a wire").code == 2
+    assert (
+        vitrail(project, "predict", row.path, "--out", "x.csv", "--finding", "the heart").code == 2
+    )
     assert vitrail(project, "verify").json["problems"] == []
+    assert "blunts" not in vitrail(project, "lineage").text
 
 
 def test_an_image_text_model_scores_by_name_retrieves_and_starts_others(tmp_path, prefect_home):
     result, tested = run(project := tmp_path / "p", "image-text", options={"preset": "kad"})
     assert result.json["promoted"], result.text
     assert "from report to image, by chance" in card(project)
-    scores = predict(project, project / "export/manifest.csv", "--finding", "a wire").loc[
+    scores = predict(project, project / "export/manifest.csv", "--finding", "the heart").loc[
         tested.path.map(str)
     ]
     assert scores.p_nodule.to_numpy() == pytest.approx(tested.p_nodule.to_numpy(), abs=1e-5)
     with Server(project) as server:
-        answer = server.answer(tested.path[0], findings="a wire|nodule", heat_map="true")
-    assert answer["zero_shot"]["a wire"] == pytest.approx(
-        scores["zero_shot_a wire"].iloc[0], abs=1e-4
+        answer = server.answer(tested.path[0], findings="the heart|nodule", heat_map="true")
+    assert answer["zero_shot"]["the heart"] == pytest.approx(
+        scores["zero_shot_the heart"].iloc[0], abs=1e-4
     )
-    assert answer["heat_map"]["about"] == "a wire"
+    assert answer["heat_map"]["about"] == "the heart"
     (found,) = vitrail(project, "search", "--image", tested.path[0], "--top", 2).json["queries"]
     best = found["matches"][0]
     (back,) = vitrail(project, "search", "--text", best["match"], "--top", 128).json["queries"]

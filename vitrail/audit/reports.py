@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
 from vitrail.audit.findings import Audited, Finding, Severity, finding
@@ -31,7 +32,9 @@ def find_copied_reports(data: Audited) -> Iterator[Finding]:
     shared, extract = spanning(cases, "report"), extractor_of(data.config.target_rules.vocabulary)
     rare = shared.groupby("report").unit.transform("nunique") <= _MOST_SHARING
     long = shared.report.str.count(" ") >= _LEAST_WORDS
-    copied = shared[rare & long & texts[shared.index].map(lambda own: bool(stated(extract(own))))]
+    copied = shared[
+        rare & long & np.array([bool(stated(extract(own))) for own in texts[shared.index]], bool)
+    ]
     if len(copied):
         pairs = [
             " and ".join(map(str, sorted(own)[:2]))

@@ -37,7 +37,7 @@ class BundleModel(PythonModel):
         def deliver(products: Any) -> None:
             files.append(encode(products(), [[own] for own in cases[len(files)]], self.identity))
 
-        results = self.predictor.examine(prepared, deliver)[0]
+        results = bundle.kind.told(self.predictor.examine(prepared, deliver)[0])
         return results.assign(files=files) if files else results
 
     def _history(self, rows: pd.DataFrame, images: int) -> list[Any]:

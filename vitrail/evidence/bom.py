@@ -37,6 +37,9 @@ def bill_of_materials(chain: Json) -> Json:
                 "machine-learning-model", "start", training["model"], weights["sha256"], **more
             )
         )
+    if text := training["text_weights"]:
+        name = training["plan"]["model"]["text"].get("name", "a local text encoder")
+        parts.append(_component("machine-learning-model", "text start", name, text["sha256"]))
     for name, version in code["packages"].items():
         if name != "vitrail":
             purl = f"pkg:pypi/{quote(name)}@{quote(version)}"

@@ -19,6 +19,7 @@ from vitrail.problem.suites import suite_files
 from vitrail.project.code import code_files, code_version
 from vitrail.project.layout import Project
 from vitrail.project.records import keep_json
+from vitrail.training.job import TEXT_START, Job
 
 RARE = 5  # a value that fewer patients have may identify them, or be a name in the wrong cell
 _CONFIG = ("params.yaml", "dvc.yaml", "pipelines.yaml", "expectations")
@@ -32,9 +33,11 @@ def settings_of(config: Config) -> Json:
     data, train = settings["data"], settings["train"]
     for block, key in ((data, "manifest"), (data, "root"), (train, "weights"), (train, "torchrun")):
         block[key] = block[key] and f"digest {sha256_json(block[key])[:12]}"
-    for key in ("image", "annotation", "events", "hierarchy"):
+    for key in ("image", "annotation", "events", "hierarchy", "text"):
         if data[key] and Path(data[key]).is_absolute():
             data[key] = f"digest {sha256_json(data[key])[:12]}"
+    if Path(name := train["options"].get("text_model", "")).expanduser().is_absolute():
+        train["options"]["text_model"] = f"digest {sha256_json(name)[:12]}"
     data["exclude"] = {
         column: f"{len(values)} listed" for column, values in data["exclude"].items()
     }
@@ -128,12 +131,22 @@ def _git(folder: Path, paths: list[str], new: bool) -> Json | None:
     }
 
 
-def training_of(config: Config, weights: str | None, part: str | None, record: Json) -> Json:
+def _without_words(plan: Json) -> Json:
+    """A name that reports have often enough is among the words that a model can write."""
+    if (words := (plan["model"] or {}).get("words")) is None:
+        return plan
+    return plan | {
+        "model": plan["model"] | {"words": f"{len(words)}, digest {sha256_json(words)[:12]}"}
+    }
+
+
+def training_of(config: Config, job: Job, part: str | None, record: Json) -> Json:
     """`part` names the published weights that the model can start from."""
     import torch
 
     from vitrail.networks.backbone import describe
 
+    weights, text = job.weights, Path(job.folder, TEXT_START)
     about = describe(part) if part and weights and not config.train.weights else None
     return {
         "model": config.train.model,
@@ -144,7 +157,8 @@ def training_of(config: Config, weights: str | None, part: str | None, record: J
             "sha256": sha256_file(weights),
         },
         "seeds": {"split": config.split.seed, "train": config.train.seed},
-        "plan": record["used"],
+        "text_weights": {"sha256": sha256_file(text)} if text.exists() else None,
+        "plan": _without_words(record["used"]),
         "steps": record["reached"]["steps"],
         "device": torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU",
         "processes": record["from"]["processes"],

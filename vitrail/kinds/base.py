@@ -216,6 +216,10 @@ class Kind(ABC):
     def answer(self, result: Json) -> Json:
         """A row of results for callers: `prediction`, `scores`, `possible` and `abstain`."""
 
+    def told(self, results: pd.DataFrame) -> pd.DataFrame:
+        """Results as they may leave vitrail in a table."""
+        return results
+
     def result_in_words(self, result: Json) -> str:
         return str(result["prediction"])
 
@@ -253,3 +257,7 @@ class Kind(ABC):
     @abstractmethod
     def comparable(self, other: "Kind") -> bool:
         """Whether a model fitted as `other` answers the same question."""
+
+    def can_be_tested_on(self, other: "Kind") -> bool:
+        """Whether targets that were fitted as `other` mean what its own do."""
+        return self.comparable(other)

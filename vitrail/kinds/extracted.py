@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
+import numpy as np
 import pandas as pd
 
 from vitrail.errors import InputError
@@ -13,6 +14,7 @@ from vitrail.files import Json
 from vitrail.kinds.base import Kind, TargetRules
 from vitrail.kinds.labels import LabelKind, checked_classes
 from vitrail.kinds.multilabel import Multilabel
+from vitrail.kinds.scored_labels import ScoredLabels
 from vitrail.language.cues import PRESENT, UNCERTAIN
 from vitrail.language.extraction import Facts, extractor_of
 from vitrail.language.identifiers import redacted
@@ -25,8 +27,9 @@ LEAST_CASES = 10
 def reports_in(cells: pd.Series, vocabulary: Json) -> pd.Series:
     """As the store would have them."""
     keeps = extractor_of(vocabulary).is_clinical
-    texts = (own for own in cells.unique() if fold(own) not in BLANKS)
-    return cells.map({own: redacted(observed(own), keeps) for own in texts}).fillna("").astype(str)
+    return cells.map(
+        {k: "" if fold(k) in BLANKS else redacted(observed(k), keeps) for k in cells.unique()}
+    )
 
 
 def counted_in(facts: Facts, uncertain: str) -> list[str]:
@@ -94,8 +97,20 @@ class Extracted(Multilabel):
         return (
             isinstance(other, LabelKind)
             and other.name == self.name
-            and set(map(fold, other.classes)) >= set(map(fold, self.classes))
+            and set(map(fold, other.classes)) <= set(map(fold, self.classes))
         )
+
+    def can_be_tested_on(self, other: Kind) -> bool:
+        return other.name == self.name
+
+    def scored(self, results: pd.DataFrame, targets: pd.Series) -> ScoredLabels:
+        """A class that an older model lacks is not known, and so is left out of a comparison."""
+        has = [fold(f"p_{name}") in map(fold, results.columns) for name in self.classes]
+        if all(has):
+            return super().scored(results, targets)
+        lacking = {f"p_{name}": 0.0 for name, own in zip(self.classes, has, strict=True) if not own}
+        scored = super().scored(results.assign(**lacking), targets)
+        return replace(scored, known=np.broadcast_to(has, scored.truth.shape))
 
     def remarks(self, results: pd.DataFrame) -> list[str]:
         rare = (

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from vitrail.errors import InputError
 from vitrail.files import Json
-from vitrail.kinds.base import TargetRules
+from vitrail.kinds.base import Kind, TargetRules
 from vitrail.kinds.extracted import Extracted
 from vitrail.kinds.multilabel import Multilabel
 from vitrail.language.design import PAIRINGS, chosen
@@ -68,6 +68,10 @@ class ImageText(Extracted):
         """It has no head. The rates serve calibration alone."""
         rates = (self.strata(targets).to_numpy().sum(axis=0) + 0.5) / (len(targets) + 1)
         return replace(self, offsets=self.base_logits(rates).tolist())
+
+    def can_be_tested_on(self, other: Kind) -> bool:
+        """Another site's name for a class would pass for its absence."""
+        return other.comparable(self) and self.comparable(other) if self.labelled else True
 
     def read_later_targets(self, cells: pd.Series, rules: TargetRules) -> pd.Series:
         if not self.labelled:

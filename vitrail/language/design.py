@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+OPEN_CLIP = "open_clip_config.json"  # beside weights in that format
 
 
 def _first_broken(rules: Mapping[str, object]) -> str:
@@ -109,3 +110,13 @@ Options = TypeVar("Options", Pairing, Writing)
 def chosen(presets: Mapping[str, Options], options: Mapping[str, Any]) -> Options:
     preset = presets[options.get("preset", next(iter(presets)))]
     return replace(preset, **{k: v for k, v in options.items() if k != "preset"})
+
+
+def shared_options(presets: Mapping[str, Options], options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that can go with every preset, and leave each what it is."""
+    alike = {
+        k
+        for k in options.keys() - {"preset", "frozen"}
+        if len({getattr(own, k) for own in presets.values()}) == 1
+    }
+    return {key: options[key] for key in sorted(alike)}

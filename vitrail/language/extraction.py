@@ -50,6 +50,10 @@ class Extractor:
             and (fact.side in ("", "both") or facts[name].side in ("both", fact.side))
         }
 
+    def named(self, text: str) -> set[str]:
+        """All that it mentions, those that it sets aside included."""
+        return {own.tag[0] for own in self._terms.find(plain_words(text)) if own.tag[1] != "unless"}
+
     def is_clinical(self, word: str) -> bool:
         """Whether a finding or its status may rest on it."""
         return word in ASSERTING or self._terms.has(word) or CUES.has(word)

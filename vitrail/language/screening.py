@@ -63,7 +63,7 @@ class Screen:
         flags = [
             f"{name} is not supported by the image" for name in findings if name not in supported
         ]
-        flags += [f"{name} is left out, and likely" for name in expected if name not in findings]
+        flags += [f"{name} is likely, and omitted" for name in expected if name not in findings]
         flags += [f"{name} is both stated and denied" for name in findings if name in denied]
         flags += ["offensive text was removed"] * (len(kept) < len(sentences))
         flags += ["it is incomplete"] * (not (whole and kept))

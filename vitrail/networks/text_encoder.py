@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from vitrail.errors import needing
 from vitrail.files import Json
-from vitrail.language.words import Lexicon
+from vitrail.language.words import BLANK, GAP, Lexicon, words_of
 
 _MOST_TOKENS, _AT_ONCE = 256, 64
 
@@ -58,7 +58,7 @@ class TextEncoder(nn.Module):
             from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
         places = {word: place for place, word in enumerate(lexicon.words)}
-        splitter = Tokenizer(models.WordLevel(places, unk_token="___"))
+        splitter = Tokenizer(models.WordLevel(places, unk_token=GAP))
         splitter.normalizer, splitter.pre_tokenizer = (
             normalizers.Lowercase(),
             pre_tokenizers.Whitespace(),
@@ -67,6 +67,14 @@ class TextEncoder(nn.Module):
         config |= {"num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 128}
         about = {"width": 64, "text_cfg": {"hf_pooler_type": "mean_pooler"}, "config": config}
         return cls(about, splitter.to_str().encode())
+
+    def unknown_in(self, texts: Sequence[str]) -> list[str]:
+        """Words that it cannot tell apart. A pretrained one spells any word in pieces."""
+        if self._splitter is None or self._splitter.token_to_id(GAP) != BLANK:
+            return []
+        return [
+            w for text in texts for w in words_of(text) if self._splitter.token_to_id(w) is None
+        ]
 
     def unlock(self, layers: int) -> None:
         """Only the last `layers` learn, or all if that is negative."""

@@ -15,12 +15,12 @@ from torch import Tensor, nn
 
 from vitrail.errors import InputError, Unavailable, VitrailError
 from vitrail.files import Json
+from vitrail.language.design import OPEN_CLIP
 from vitrail.networks.text_encoder import TextEncoder
 from vitrail.text import some
 
 log = logging.getLogger(__name__)
 
-OPEN_CLIP = "open_clip_config.json"
 _PROJECTIONS = ("visual.head.proj.weight", "visual.trunk.head.weight")
 _SIZES = {(384, 12): "small", (768, 12): "base", (1024, 24): "large", (1280, 32): "huge"}
 
@@ -55,7 +55,8 @@ def text_start(name: str, root: Path, model: str, weights: Path | None) -> bytes
             f"tokenizer.json, but loading it failed ({' '.join(str(error).split())[:300]}). Check "
             f"train.{'weights' if dual else 'options.text_model'}."
         ) from error
-    about = json.dumps(start.text.about | {"pixels": start.pixels}, sort_keys=True)
+    origin = {} if dual or (root / Path(name).expanduser()).is_dir() else {"name": name}
+    about = json.dumps(start.text.about | origin | {"pixels": start.pixels}, sort_keys=True)
     state = {k: v.contiguous() for k, v in (start.text.state_dict() | start.shared).items()}
     return save(state, {"about": about})
 

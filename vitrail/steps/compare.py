@@ -9,6 +9,7 @@ from vitrail.backends.dvc import holding_current
 from vitrail.data.bags import one_row_each
 from vitrail.errors import InputError
 from vitrail.files import Json, write_record
+from vitrail.language.design import shared_options
 from vitrail.project.layout import Project
 from vitrail.records.design import BASELINES
 from vitrail.records.tokens import has_signals
@@ -47,7 +48,8 @@ def compare(
             )
         baselines = BASELINES if store.has_records else kind.baselines
         if study == "presets":
-            baselines = tuple(kind.designs)
+            baselines, options = tuple(kind.designs), shared_options(kind.designs, recipe.options)
+            recipe = replace(recipe, options=options)
             if unknown := sorted(set(models) - set(baselines)):
                 raise InputError(
                     f"--model: expected one of {', '.join(baselines)}, found `{unknown[0]}`."

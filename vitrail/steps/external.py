@@ -63,7 +63,7 @@ def evaluate_elsewhere(
     estimates, counts, kind = [], {}, predictor.bundle.kind
     for name, path in _paths(project, sets):
         export = receive(project, path).export
-        if not kind.comparable(export.contents.kind):
+        if not kind.can_be_tested_on(export.contents.kind):
             raise InputError(
                 f"{path}: expected only the classes that the model knows, found others. Map or "
                 "blank them with data.label_map."

@@ -14,6 +14,7 @@ from vitrail.data.split import sides_in_use
 from vitrail.data.store import Store
 from vitrail.errors import InputError
 from vitrail.files import Json, json_bytes, read_record, sha256_file, sha256_json, write_bytes
+from vitrail.language.design import OPEN_CLIP
 from vitrail.project.layout import Project
 from vitrail.project.shelf import published
 from vitrail.project.sides import record_sides
@@ -29,12 +30,21 @@ from vitrail.training.recipe import Recipe
 if TYPE_CHECKING:
     from vitrail.backends.tracking import Tracker
 
+_TEXT_FILES = (OPEN_CLIP, "config.json", "tokenizer.json", "model.safetensors")
 
-def weights_pin(project: Project, weights: str | None) -> bytes:
-    """A local checkpoint is no DVC dependency, so `train` depends on this digest of it."""
-    cache = Cache(project.cache / "weights")
-    digest = weights and digest_sources(project.root, [str(Path(weights).expanduser())], cache)[0]
-    return json_bytes({"format": PIN_FORMAT, "sha256": digest})
+
+def weights_pin(project: Project, train: Json) -> bytes:
+    """Local checkpoints are no DVC dependency, so `train` depends on these digests of them."""
+    paths = [Path(train["weights"]).expanduser()] if train["weights"] else []
+    folders = [own.parent for own in paths if (project.root / own).with_name(OPEN_CLIP).exists()]
+    folders += [Path(own).expanduser() for own in [train["options"].get("text_model")] if own]
+    paths += [own / name for own in folders for name in _TEXT_FILES]
+    digests = (
+        digest_sources(project.root, list(map(str, paths)), Cache(project.cache / "weights"))
+        if paths
+        else []
+    )
+    return json_bytes({"format": PIN_FORMAT, "sha256": digests})
 
 
 def training_rows(project: Project, store: Store, config: Json) -> pd.DataFrame:
@@ -66,7 +76,7 @@ def make_job(
     """
     weights = _starting_weights(project, recipe, pretrained_part(store, recipe.model))
     replay = None if recipe.replay is None else _replay(project, store, recipe.replay)
-    pin = weights_pin(project, recipe.weights).decode()
+    pin = weights_pin(project, vars(recipe)).decode()
     inputs = [config, vars(recipe), pin, store.data_version, rows.side.tolist(), store.bands]
     inputs += [sha256_file(store.folder / RECORDS)] if store.has_records else []
     folder = parent / sha256_json([*inputs, vars(store.recipe), store.kind.record()])[:16]

@@ -86,8 +86,8 @@ def do_work(project: Project, name: str) -> None:
     if name in ("scan", "train"):
         write_if_changed(project.opponent_pin, opponent_pin(project))
     if name == "scan":
-        weights = define.step_config(project, "train")["train"]["weights"]
-        write_if_changed(project.weights_pin, weights_pin(project, weights))
+        recipe = define.step_config(project, "train")["train"]
+        write_if_changed(project.weights_pin, weights_pin(project, recipe))
         write_if_changed(project.external_pin, external_pin(project, load_config(project.params)))
 
 

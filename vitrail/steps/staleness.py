@@ -34,7 +34,7 @@ def staleness(
     }
     expected[project.opponent_pin] = opponent_pin(project), "the champion changed"
     expected[project.weights_pin] = (
-        weights_pin(project, config.train.weights),
+        weights_pin(project, config.train.model_dump()),
         "its weights changed",
     )
     with nullcontext() if strict else suppress(InputError):

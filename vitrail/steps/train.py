@@ -95,9 +95,7 @@ def _evidence(project: Project, store: Store, job: Job, bundle: Path, record: Js
         "settings": settings_of(config),
         "data": data_of(project, store, cases_with_sides(project, store)),
         "code": code_of(project),
-        "training": training_of(
-            config, job.weights, pretrained_part(store, job.recipe.model), record
-        ),
+        "training": training_of(config, job, pretrained_part(store, job.recipe.model), record),
     }
     steps = step_config(project, "ingest") | step_config(project, "train")
     write_record(Path(job.folder, JOB), FORMAT, steps)

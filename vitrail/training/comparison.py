@@ -42,7 +42,7 @@ def arms_of(
         for name in models
     }
     if study == "presets":
-        return {name: replace(base, options=recipe.options | {"preset": name}) for name in models}
+        return {name: replace(base, options=base.options | {"preset": name}) for name in models}
     if study == "models":
         return others | {recipe.model: base}
     if study == "inputs":

@@ -46,6 +46,8 @@ class Fitted:
 
 
 class Session(ABC):
+    most_augmentation = 2.5
+
     def __init__(self, job: Job, rows: pd.DataFrame, team: Team, events: Events) -> None:
         self.job, self.recipe, self.team = job, job.recipe, team
         self._report = events

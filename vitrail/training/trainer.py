@@ -140,7 +140,7 @@ def _tune(session: Session, plan: Plan) -> tuple[Plan, list[Json]]:
     if recipe.method != "linear":
         ranges["layer_decay"] = (0.65, 1, False)
     if recipe.method != "linear" and plan.augmentation:
-        ranges["augmentation"] = (0.3, 2.5, False)
+        ranges["augmentation"] = (0.3, session.most_augmentation, False)
     if recipe.balance:
         ranges["balance"] = (0, 1, False)
     study.enqueue_trial({name: getattr(plan, name) for name in ranges})

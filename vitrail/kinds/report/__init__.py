@@ -1,6 +1,7 @@
 """A model drafts each image's report, and is judged on the findings in it."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -26,6 +27,7 @@ from vitrail.stats.scored import Codes, Flags
 NORMAL, SHUFFLED = "one normal report for all", "the images shuffled"
 _UNSUPPORTED, _LIKELY = 0.2, 0.8  # as the classifier's calibrated probabilities
 _WITHHELD = "No draft: the image is unlike those that the model was built on."
+_OPENING = rf"^(?:{re.escape(DRAFT)}(?: \[Check: [^\]]*\])?|{re.escape(_WITHHELD)})"
 
 
 @lru_cache(maxsize=200_000)
@@ -168,7 +170,9 @@ class Report(Extracted):
                 f"{table.attrs['source']}: expected the generated reports in a column "
                 "`prediction`, and no --threshold. Add the one, or remove the other."
             )
-        drafts = reports_in(table.prediction, rules.vocabulary)
+        drafts = reports_in(
+            table.prediction.map(lambda own: re.sub(_OPENING, "", own)), rules.vocabulary
+        )
         return cls.fit(targets, rules), pd.DataFrame({"draft": drafts, "prediction": "[]"})
 
     def read_later_targets(self, cells: pd.Series, rules: TargetRules) -> pd.Series:
@@ -191,15 +195,19 @@ class Report(Extracted):
 
     def answer(self, result: Json) -> Json:
         flags, notes = (list(filter(None, result[k].split("|"))) for k in ("flags", "notes"))
-        check = f" Check: {'; '.join(flags + notes)}." * bool(flags or notes)
-        draft = _WITHHELD if result["unfamiliar"] else f"{DRAFT}{check} {result['draft']}"
-        return super().answer(result) | {"draft": draft, "flags": flags}
+        check = f" [Check: {'; '.join(flags + notes)}.]" * bool(flags or notes)
+        draft = {"draft": f"{DRAFT}{check} {result['draft']}", "flags": flags}
+        withheld = {"draft": _WITHHELD, "flags": [], "prediction": "", "abstain": True}
+        return super().answer(result) | (withheld if result["unfamiliar"] else draft)
+
+    def told(self, results: pd.DataFrame) -> pd.DataFrame:
+        answers = pd.DataFrame(map(self.answer, results.to_dict("records")), results.index)
+        own = answers[["prediction", "draft"]].assign(flags=answers["flags"].map("|".join))
+        rest = results.drop(columns=[*own, "notes", "possible"]).assign(abstain=answers.abstain)
+        return own.join(rest)
 
     def write_predictions(self, inputs: Sequence[str], results: pd.DataFrame, out: Path) -> None:
-        answers = [self.answer(own) for own in results.to_dict("records")]
-        told = pd.DataFrame(answers, results.index)[["prediction", "draft"]]
-        table = told.join(results.drop(columns=[*told, "notes", "possible"]))
-        table.insert(0, "input", inputs)
+        (table := self.told(results)).insert(0, "input", inputs)
         write_csv(out, table)
 
     def remarks(self, results: pd.DataFrame) -> list[str]:

@@ -26,6 +26,7 @@ from vitrail.models.pooled_predictor import PooledPredictor, checked, in_parts
 from vitrail.models.preprocessing import Frames
 from vitrail.networks.text_encoder import TextEncoder
 from vitrail.stats.retrieval import recall_both_ways
+from vitrail.text import quoted
 
 TEXT = "text."  # before the names of the text encoder's weights
 MOST_FINDINGS, _MOST_RETRIEVED = 500, 2000
@@ -64,6 +65,11 @@ class PairedPredictor(PooledPredictor):
             return self
         if len(names) > MOST_FINDINGS or not all(any(map(str.isalpha, own)) for own in names):
             raise InputError(f"Expected up to {MOST_FINDINGS} findings, each named in words.")
+        if unknown := self._text().unknown_in(names):
+            raise InputError(
+                f"This model's text encoder learnt from its reports alone, and they lack "
+                f"{quoted(unknown)}. Use their words, or train with train.pretrained."
+            )
         return self._asking(names=names, prompts=self.network.prompts_for(self._text(), names))
 
     def matching(self, texts: Sequence[str]) -> "PairedPredictor":
@@ -134,11 +140,13 @@ class PairedPredictor(PooledPredictor):
         shuffled = np.random.default_rng(0).permutation(len(texts))
         if len(rows := np.sort(shuffled[texts.to_numpy()[shuffled] != ""][:_MOST_RETRIEVED])) < 2:
             return []
-        codes, distinct = pd.factorize(texts.iloc[rows])
+        extract, own = extractor_of(self.kind.vocabulary), texts.iloc[rows]
+        read = own.map(lambda text: " ".join(views_of(text, self.network.design.reads, extract)))
+        codes, distinct = pd.factorize(read)[0], own[~read.duplicated()]
         similarity = images[rows] @ self._places(distinct.tolist()).cpu().T
         note = (
             f"Among {len(rows):,} test cases with {len(distinct):,} different reports. A match is "
-            "the case's own report, or one that is the same word for word."
+            "the case's own report, or one that the text encoder is given in the same words."
         )
         found = recall_both_ways(similarity.numpy(), codes, rows, len(texts))
         return [{"title": "Retrieval", "note": note, "rows": found}]
@@ -152,4 +160,6 @@ class PairedPredictor(PooledPredictor):
             flags, own = has.to_numpy()[:, None], scores[:, n, None].double().sigmoid().numpy()
             rows[name] = ScoredLabels((name,), flags, flags, own, ("auroc", "auprc"))
         note = "Scored by name alone. No gate is about them, and no other figure includes them."
+        if self.kind.unseen and self._text().unknown_in(self.kind.unseen):
+            note += " The text encoder was not pretrained, so the names mean nothing to it."
         return [{"title": "Classes in no training text", "note": note, "rows": rows}] * bool(rows)

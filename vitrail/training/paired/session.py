@@ -36,6 +36,7 @@ from vitrail.training.plan import Plan
 from vitrail.training.session import Fitted
 from vitrail.training.text_session import TextSession
 
+_PIVOT_CASES = 500
 _DENYING_SHARE = 0.1  # of the reports
 _LEAST_REPORTS = 5  # that state a finding, before KAD asks about it
 _GRAPH_SHARE, _GRAPH_EPOCHS, _GRAPH_LAYERS, _GRAPH_BATCH = 0.05, 10, 2, 32
@@ -52,8 +53,8 @@ class PairedSession(TextSession):
         kind, table, extract = self.kind, self.table, extractor_of(self.kind.vocabulary)
         facts = table.text.map({text: extract(text) for text in table.text.unique()})
         hidden = [
-            bool(set(kind.unseen) & {*own, *kind.members(target)})
-            for own, target in zip(facts, table.target, strict=True)
+            bool(set(kind.unseen) & {*own, *extract.named(text), *kind.members(target)})
+            for own, text, target in zip(facts, table.text, table.target, strict=True)
         ]
         stated = facts[(table.text != "") & ~np.array(hidden)].map(
             lambda own: json.dumps(counted_in(own, PRESENT))
@@ -121,7 +122,7 @@ class PairedSession(TextSession):
         pairs = [
             own
             for own in pairs_in(self.kind.vocabulary["findings"])
-            if not set(self.kind.unseen) & set(extract(". ".join(own)))
+            if not set(self.kind.unseen) & extract.named(". ".join(own))
         ]
         if (size := min(_GRAPH_BATCH, len(pairs)) // team.size * team.size) < 2 * team.size:
             raise InputError(
@@ -191,6 +192,11 @@ class PairedSession(TextSession):
             else super().fit(name, plan, held_out, share)
         )
         fitted.network.prompts.copy_(fitted.network.prompts_for(self._text, self.kind.classes))
+        if self.recipe.folds:  # each fit's scores have a level of their own
+            some = self._training.index[:: 1 + len(self._training) // _PIVOT_CASES]
+            cases = self.cases(plan, self._runs_once(plan)).only(self.table.index.isin(some))
+            pivots = self._outputs(fitted.network, plan, self.kind, cases)[0].mean(dim=0).tolist()
+            fitted = replace(fitted, kind=replace(fitted.kind, pivots=pivots))
         fitted.network.text = self._text
         return fitted
 

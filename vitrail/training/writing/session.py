@@ -1,7 +1,7 @@
 """Fitting the report writer."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import pandas as pd
@@ -21,16 +21,13 @@ from vitrail.training.text_session import TextSession
 from vitrail.training.writing.objective import OnReports
 from vitrail.training.writing.prototypes import start_prototypes
 
-
-@dataclass(frozen=True)
-class Written:
-    logits: Tensor
-    drafts: list[Draft]
+Written = tuple[Tensor, list[Draft]]  # the classifier's outputs, and the drafts
 
 
 class WritingSession(TextSession):
     kind: Report
     checking_cost = 3
+    most_augmentation = 1  # more would change the size of a heart, or cut off a lung's base
 
     def _plan(self, share: float) -> tuple[Plan, Json]:
         # With a finding's patches hidden, it would learn to state what it cannot see.
@@ -45,8 +42,9 @@ class WritingSession(TextSession):
             "design": asdict(design),
             "words": list(Lexicon.fit(training.text, training.unit).words),
         }
-        # Strong zooms would change the size of a heart, and strong shifts cut off a lung's base.
-        return replace(plan, augmentation=min(1, plan.augmentation), model=own), situation
+        return replace(
+            plan, augmentation=min(self.most_augmentation, plan.augmentation), model=own
+        ), situation
 
     def _runs_once(self, plan: Plan) -> bool:
         return False  # every patch's features would take more room than the frames
@@ -67,14 +65,14 @@ class WritingSession(TextSession):
             features, counts = part.features(network, plan.precision), part.table["count"].tolist()
             logits.append(outputs_of(network, features, counts))
             drafts += network.drafts(features, counts)
-        return Written(torch.cat(logits), drafts), {}
+        return (torch.cat(logits), drafts), {}
 
     def joined(self, fits: Sequence[Fitted], kind: Any) -> Any:
-        logits = super().joined([replace(own, outputs=own.outputs.logits) for own in fits], kind)
-        return Written(logits, [draft for own in fits for draft in own.outputs.drafts])
+        logits = super().joined([replace(own, outputs=own.outputs[0]) for own in fits], kind)
+        return logits, [draft for own in fits for draft in own.outputs[1]]
 
     def results(self, kind: Any, outputs: Any) -> pd.DataFrame:
-        return kind.drafted(kind.results(outputs.logits), outputs.drafts)
+        return kind.drafted(kind.results(outputs[0]), outputs[1])
 
     def calibrated(self, kind: Any, outputs: Any, checked: pd.DataFrame) -> Any:
-        return super().calibrated(kind, outputs.logits, checked)
+        return super().calibrated(kind, outputs[0], checked)
