@@ -230,7 +230,9 @@ def test_the_notes_on_a_draft_are_not_read_as_its_findings():
     assert [own[:9] for own in told.draft] == ["DRAFT, wr", "No draft:"]
     rules = TargetRules(vocabulary=kind.vocabulary)
     targets = Report.read_targets(pd.Series(["A nodule.", "Clear."] * 10), rules)
-    assert Report.read_results(told, targets, rules, None)[1].draft.tolist() == ["Clear lungs.", ""]
+    assert Report.read_results(told.assign(prediction=told.draft), targets, rules, None)[
+        1
+    ].draft.tolist() == ["Clear lungs.", ""]
 
 
 def test_a_generator_that_ignores_the_image_has_no_lead(tmp_path):
