@@ -40,10 +40,11 @@ def monitor(
     retraining: str | None = None,
 ) -> Watched:
     """Is it still right? `retraining` names the pipeline whose overrides a retraining takes."""
-    if alerts := tasks.monitor(project):
+    alerts = tasks.monitor(project)
+    if any(own["kind"] != "access" for own in alerts):
         tasks.announce(project, "drift_alert")
-    # No other model would mend files that cannot be read.
-    about_it = [alert for alert in alerts if alert["kind"] not in ("missing", "labels")]
+    # No other model would mend files that cannot be read, or callers that are refused.
+    about_it = [own for own in alerts if own["kind"] not in ("missing", "labels", "access")]
     actions = {a["id"]: on_performance if a["kind"] in ON_LABELS else on_drift for a in about_it}
     grave = [id_ for id_, action in actions.items() if action == "rollback"]
     rolled_back = bool(grave) and tasks.roll_back(project, grave)

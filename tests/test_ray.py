@@ -44,7 +44,9 @@ def test_nodes_tune_and_train_together_and_a_lost_one_is_named(released, nodes):
     (released / "pipelines.yaml").write_text("pipelines: {roadmap: {flow: roadmap, retries: 0}}")
 
     def lose_a_node():
-        eventually(lambda: list(released.glob("artifacts/checkpoints/train/*/journal/trial 2.pt")))
+        eventually(
+            lambda: list(released.glob("artifacts/checkpoints/train/*/journal/trial 2.safetensors"))
+        )
         nodes.remove_node(next(iter(nodes.worker_nodes)), allow_graceful=False)
 
     (thread := threading.Thread(target=lose_a_node)).start()

@@ -130,7 +130,7 @@ def test_a_killed_process_resumes(train, tmp_path):
         "journal.Journal.due = True; worker.main(pathlib.Path(sys.argv[1]))"
     )
     with subprocess.Popen([sys.executable, "-c", code, tmp_path / "killed"]) as process:
-        while not (tmp_path / "killed/journal/training.pt").exists():
+        while not (tmp_path / "killed/journal/training.safetensors").exists():
             assert process.poll() is None
             time.sleep(0.01)
         os.kill(process.pid, signal.SIGKILL)

@@ -10,8 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from vitrail.backends.dvc import outputs, repository
+from vitrail.backends.sealing import Keys, keys_of
 from vitrail.errors import InputError, Unavailable, VitrailError
-from vitrail.files import write_bytes
+from vitrail.files import read_record, write_bytes
+
+KEY_CHECK = "key-check"
 
 
 def md5_of(content: bytes) -> str:
@@ -25,9 +28,11 @@ class Folder:
     title: str
     _files: Any
     _root: str
+    _keys: Keys | None = None  # if its files are encrypted
 
-    def under(self, name: str) -> "Folder":
-        return Folder(self.title, self._files, self._path(name))
+    def under(self, name: str, keys: Keys | None = None) -> "Folder":
+        root = self._path(name) if name else self._root
+        return Folder(self.title, self._files, root, keys or self._keys)
 
     def _path(self, name: str) -> str:
         return str(self._files.join(self._root, *name.split("/")))
@@ -58,15 +63,22 @@ class Folder:
             found = [files.relpath(path, self._root) for path in files.find(self._root)]
         return [own.replace("\\", "/") for own in found if not own.endswith(".tmp") and own != "."]
 
+    def has(self, name: str) -> bool:
+        with self._reaching() as files:
+            return bool(files.exists(self._path(name)))
+
     def read(self, name: str) -> bytes | None:
+        """None if it is missing or, where it is encrypted, damaged."""
         try:
             with self._reaching() as files:
-                return bytes(files.cat_file(self._path(name)))
+                content = bytes(files.cat_file(self._path(name)))
         except FileNotFoundError:
             return None
+        return self._keys.open(content) if self._keys else content
 
     def write(self, name: str, content: bytes) -> None:
         """A reader sees all of it or none."""
+        content = self._keys.seal(content) if self._keys else content
         with self._reaching() as files:
             if self.is_local:
                 write_bytes(Path(self._path(name)), content)
@@ -119,9 +131,45 @@ class Stores:
         local = self._repo.cache.local
         return ObjectStore(Folder("DVC's cache", local.fs, str(Path(local.path).parent.parent)))
 
-    def _remote(self, name: str) -> ObjectStore:
+    def _both_ways(self, name: str) -> tuple[ObjectStore, Folder]:
+        """A remote as DVC uses it, and the project's own place in it for encrypted files."""
         remote = self._repo.cloud.get_remote(name)
-        return ObjectStore(Folder(f"DVC's remote `{name}`", remote.fs, remote.path))
+        plain = Folder(f"DVC's remote `{name}`", remote.fs, remote.path)
+        return ObjectStore(plain), plain.under(f"encrypted/{self._project}")
+
+    def both_ways(self) -> list[tuple[ObjectStore, Folder]]:
+        return [self._both_ways(name) for name in self._repo.config["remote"]]
+
+    @cached_property
+    def _project(self) -> str:
+        return str(read_record(Path(self._repo.root_dir, ".vitrail/project.json"), 1)["id"])
+
+    @staticmethod
+    def require_keys(sealed: Folder) -> None:
+        """Or a missing key would pass for damage, and a withdrawal would overlook files."""
+        if sealed.has(KEY_CHECK) and sealed.read(KEY_CHECK) is None:
+            raise InputError(
+                f"{sealed.title} is encrypted with a key that this machine lacks. Copy the newest "
+                "keys here."
+            )
+
+    def _remote(self, name: str) -> ObjectStore:
+        (plain, sealed), keys = self._both_ways(name), keys_of(Path(self._repo.root_dir))
+        if keys is None:
+            if sealed.has(KEY_CHECK):
+                raise InputError(
+                    f"{sealed.title} is encrypted, and params.yaml has no `encryption`. Restore "
+                    "that block, or use another remote."
+                )
+            return plain
+        if plain.folder.under(f"vitrail/{self._project}").names():
+            raise InputError(
+                f"{sealed.title} has files from before encryption. Run `vitrail rekey`."
+            )
+        self.require_keys(sealed := sealed.under("", keys))
+        if not sealed.has(KEY_CHECK):
+            sealed.write(KEY_CHECK, KEY_CHECK.encode())
+        return ObjectStore(sealed)
 
     @cached_property
     def remote(self) -> ObjectStore | None:

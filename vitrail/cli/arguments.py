@@ -164,6 +164,12 @@ def make_parser() -> argparse.ArgumentParser:
     sub.add_argument("--keep", action="store_true", help="keep its restored data and config")
     sub = command("accesses", "evidence", "list who read or exported patient data")
     sub.add_argument("--last", type=int, default=50, metavar="N", help="50; 0 for all")
+    sub.add_argument("--server", action="store_true", help="list the server's decisions instead")
+    sub = command("token", "use", "sign an expiring token for a caller of the server")
+    sub.add_argument("subject", metavar="NAME")
+    for name in ("role", "site", "purpose"):
+        sub.add_argument(f"--{name}", required=True, action="append", help="may be repeated")
+    sub.add_argument("--hours", type=float, default=8, help="until it expires; 8")
     command("patient", "people", "list where a person's data was used").add_argument(
         "id", metavar="ID"
     )
@@ -182,11 +188,13 @@ def make_parser() -> argparse.ArgumentParser:
     command("push", "team", "send outputs, models and their archive to DVC's default remote")
     command("pull", "team", "get the current outputs, the champion and the candidate")
     sub = command("backup", "team", "write the whole project to one file")
-    sub.add_argument("--out", required=True, type=Path, metavar="X.tar")
+    sub.add_argument("--out", required=True, type=Path, metavar="X.tar|X.age")
     sub.add_argument("--without-key", action="store_true", help="keep the project's key out of it")
     sub = command("restore", "team", "make a project of a backup")
-    sub.add_argument("backup", type=Path, metavar="X.tar")
+    sub.add_argument("backup", type=Path, metavar="X.tar|X.age")
+    sub.add_argument("--keys", type=Path, metavar="FILE", help="those that it is encrypted with")
     sub.add_argument("folder", type=Path, metavar="DIR", help="a new or empty folder")
+    command("rekey", "team", "make a new encryption key, and encrypt the remotes with it")
     sub = command("gc", "team", "remove models that were never in use; a preview unless confirmed")
     sub.add_argument("--keep", type=int, default=3, metavar="N", help="also keep the newest; 3")
     sub.add_argument("--confirm", action="store_true", help="do it; this cannot be undone")

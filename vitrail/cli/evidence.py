@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Iterator
+from datetime import UTC, datetime
 
 from vitrail.cli.reply import Reply
 from vitrail.errors import CheckFailed, InputError
@@ -142,9 +143,27 @@ def reproduce(args: Namespace) -> Reply:
     return Reply(result, lines, CheckFailed.exit_code if unexplained else 0)
 
 
+def _decisions(last: int) -> Reply:
+    from vitrail.monitoring.decisions import DecisionLog
+
+    with DecisionLog(Project.at(".")) as log:
+        rows = log.last(last)
+    rows = [own | {"time": datetime.fromtimestamp(own["time"], UTC).isoformat()} for own in rows]
+    table = [
+        [repr(own)[1:-1] if isinstance(own, str) else str(own) for own in row.values()]
+        for row in rows
+    ]
+    return Reply(
+        {"decisions": rows},
+        aligned([list(rows[0]), *table]) if rows else ["No server has been called yet."],
+    )
+
+
 def accesses(args: Namespace) -> Reply:
     from vitrail.project.chain import ACCESSES
 
+    if args.server:
+        return _decisions(args.last)
     entries = ACCESSES.read(Project.at("."))[0][-args.last if args.last > 0 else 0 :]
     usual = ("time", "user", "action", "format", "number", "previous")
     table = [

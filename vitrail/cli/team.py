@@ -1,4 +1,4 @@
-"""`deploy`, `up`, `push`, `pull`, `backup`, `restore` and `gc`."""
+"""`deploy`, `up`, `push`, `pull`, `backup`, `restore`, `rekey` and `gc`."""
 
 import logging
 import os
@@ -102,7 +102,7 @@ def backup(args: Namespace) -> Reply:
     )
     lines = [
         f"Wrote {result['out']} ({result['bytes'] / 2**20:,.0f} MiB). It holds patient data, "
-        f"unencrypted. {key}",
+        f"{'encrypted' if result['encrypted'] else 'unencrypted'}. {key}",
         "Not in it are source data, approvers' keys, the register of withdrawals, and an MLflow "
         "server's records.",
     ]
@@ -112,13 +112,28 @@ def backup(args: Namespace) -> Reply:
 def restore(args: Namespace) -> Reply:
     from vitrail.steps.settling import restore as restore_project
 
-    result = restore_project(args.backup, args.folder)
+    result = restore_project(args.backup, args.folder, args.keys)
     lines = [f"Restored {result['project']}. Champion: {result['champion'] or 'none'}."]
     if result["withdrawals"]:
         lines.append(f"Carried out {counted(result['withdrawals'], 'later withdrawal')}.")
     return Reply(
         result, [*lines, "Next: `vitrail verify` there, once its source data is in place."]
     )
+
+
+def rekey(args: Namespace) -> Reply:
+    from vitrail.team.rekeying import rekey as renew
+
+    with turn(project := _ready(), pulling=False):
+        note_access(project, "rekey")
+        result = renew(project)
+    lines = [
+        f"Encrypted {counted(result['files'], 'file')} with the first key in {result['keys']}."
+    ]
+    lines += [
+        "That key is new. Give the file to the other machines, and keep a copy apart."
+    ] * result["new_key"]
+    return Reply(result, lines)
 
 
 def gc(args: Namespace) -> Reply:

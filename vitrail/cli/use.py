@@ -1,4 +1,4 @@
-"""`predict`, `search`, `serve`, `fetch`, and `export` of a model."""
+"""`predict`, `search`, `serve`, `token`, `fetch`, and `export` of a model."""
 
 from argparse import Namespace
 
@@ -63,6 +63,26 @@ def serve(args: Namespace) -> Reply:
         share,
     )
     return Reply({}, ["Stopped."])
+
+
+def token(args: Namespace) -> Reply:
+    from vitrail.problem.access import ATTRIBUTES
+    from vitrail.problem.config import load_config
+    from vitrail.project.access import note_access
+    from vitrail.project.tokens import issue
+
+    access = load_config((project := Project.at(".")).params).serve.access
+    if not access or access.issuer:
+        raise InputError(
+            "params.yaml: expected serve.access with no `issuer`, or no server would take this "
+            "token. Add the one, or get a token from the other."
+        )
+    if not (0 < args.hours <= access.max_hours and args.subject.strip()):
+        raise InputError(f"Expected a name, and --hours above 0 and up to {access.max_hours:g}.")
+    attributes = {name: getattr(args, name) for name in ATTRIBUTES}
+    note_access(project, "issue a token", subject=args.subject, hours=args.hours, **attributes)
+    signed = issue(project, args.subject, attributes, 3600 * args.hours)
+    return Reply({"token": signed}, [signed])
 
 
 def export_model(args: Namespace) -> Reply:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import sqlalchemy as sql
 
@@ -54,6 +54,16 @@ _looks = sql.Table(
     sql.Column("time", sql.Double, nullable=False),
     sql.Column("summary", sql.JSON, nullable=False),
 )
+decisions = sql.Table(
+    "decisions",
+    _schema,
+    sql.Column("time", sql.BigInteger, nullable=False, index=True),
+    *(
+        sql.Column(name, sql.Text, nullable=False)
+        for name in ("subject", "role", "site", "purpose", "address", "outcome")
+    ),
+    sql.Column("requests", sql.Integer, nullable=False),
+)
 _BLANK = dict.fromkeys(("patient", "study", "accession", "source", "record"))
 
 
@@ -70,7 +80,7 @@ class PredictionLog:
             if found is None:
                 database.insert_new(connection, _formats, {"format": FORMAT})
 
-    def __enter__(self) -> "PredictionLog":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -189,7 +199,9 @@ class PredictionLog:
             connection.execute(_looks.update().where(*same).values(summary=look["summary"]))
 
     def expire(self, days: float) -> None:
-        self._delete(_rows.c.time < time.time() - days * DAY)
+        self._delete(_rows.c.time < (oldest := time.time() - days * DAY))
+        with self._connected() as connection:
+            connection.execute(decisions.delete().where(decisions.c.time < oldest))
 
     def remove(self, ids: Collection[str]) -> None:
         self._delete(_rows.c.id.in_(ids))

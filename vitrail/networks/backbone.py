@@ -12,6 +12,7 @@ import timm
 import torch
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import LocalEntryNotFoundError
+from safetensors.torch import load_file
 from timm.layers import PatchEmbed
 from timm.models import PretrainedCfg, VisionTransformer
 from timm.models.vision_transformer import Block
@@ -109,7 +110,7 @@ def build_encoder(name: str, size: int, weights: Path | None = None, drop_path: 
 def _load(encoder: Any, name: str, path: Path) -> None:
     """timm would pass over keys that do not match, and leave those layers random."""
     try:
-        state = timm.models.load_state_dict(str(path))
+        state = load_file(path)  # never a pickle
         # Each family's own filter resamples its position embedding to the size in use.
         adapt = getattr(sys.modules[type(encoder).__module__], "checkpoint_filter_fn", None)
         if adapt and len(signature(adapt).parameters) > 1:
@@ -120,7 +121,9 @@ def _load(encoder: Any, name: str, path: Path) -> None:
     except Exception as error:  # a file that is no checkpoint raises nearly anything
         fault = " ".join(str(error).split())[:300]
     if fault:
-        raise InputError(f"{path}: expected weights of {name}, but {fault}. Check train.model.")
+        raise InputError(
+            f"{path}: expected weights of {name} as safetensors, but {fault}. Check train.model."
+        )
 
 
 def width_of(encoder: Any) -> int:

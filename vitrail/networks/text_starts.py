@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from vitrail.errors import InputError, Unavailable, VitrailError
 from vitrail.files import Json
 from vitrail.language.design import OPEN_CLIP
+from vitrail.networks.pins import PINS, require_digest
 from vitrail.networks.text_encoder import TextEncoder
 from vitrail.text import some
 
@@ -46,7 +47,7 @@ def text_start(name: str, root: Path, model: str, weights: Path | None) -> bytes
     """That of `weights`, if they are open_clip's, and else `name`: a folder, or on the hub."""
     dual = weights if weights and weights.with_name(OPEN_CLIP).is_file() else None
     try:
-        start = _of_open_clip(dual, model) if dual else _of_transformers(_finder(name, root))
+        start = _of_open_clip(dual, model) if dual else _of_transformers(name, _finder(name, root))
     except VitrailError:
         raise
     except Exception as error:  # foreign files raise nearly anything
@@ -79,14 +80,14 @@ def _finder(name: str, root: Path) -> Callable[[str], Path]:
     return folder.joinpath if folder.is_dir() else on_hub
 
 
-def _of_transformers(find: Callable[[str], Path]) -> TextStart:
+def _of_transformers(name: str, find: Callable[[str], Path]) -> TextStart:
     config = json.loads(find("config.json").read_bytes())
     width = config.get("hidden_size") or config["dim"]
     about = {"width": width, "text_cfg": {"hf_pooler_type": "mean_pooler"}, "config": config}
     text = TextEncoder(about, find("tokenizer.json").read_bytes())
     prefix, state = (
         f"{text.encoder.transformer.base_model_prefix}.",
-        load_file(find("model.safetensors")),
+        load_file(require_digest(find("model.safetensors"), PINS.get(name), "give their folder")),
     )
     _fill(text.encoder.transformer, {_renamed(k.removeprefix(prefix)): v for k, v in state.items()})
     return TextStart(text, {}, {})

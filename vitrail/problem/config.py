@@ -18,8 +18,10 @@ from pydantic_core import PydanticKnownError
 from vitrail.files import sha256_json
 from vitrail.kinds import KINDS
 from vitrail.kinds.base import SPECIAL_KEYS, Kind, TargetRules
+from vitrail.problem.access import Encryption
 from vitrail.problem.deployment import Cluster, Hospital, Monitor, Serve
 from vitrail.problem.documents import Section, choose, load_document
+from vitrail.problem.inert import torchrun_options
 from vitrail.problem.measurement import Measurement
 from vitrail.problem.options import check_design, typed_options
 from vitrail.problem.records import (
@@ -29,7 +31,7 @@ from vitrail.problem.records import (
     hours_or_column,
     number_or_column,
 )
-from vitrail.problem.values import Share, Text, Texts, one_of, public_key
+from vitrail.problem.values import Share, Text, Texts, one_of, public_key, sha256_digest
 from vitrail.problem.vocabulary import BUILT_IN, Vocabulary, named_or_given
 from vitrail.records.history import RecordRecipe
 from vitrail.stats.scored import CALIBRATION, LOWER_IS_BETTER, RANGES
@@ -397,6 +399,7 @@ class Train(_ByKind):
     model: Text = ""  # by default the kind's
     pretrained: bool = True
     weights: Text | None = None
+    sha256: Annotated[str, AfterValidator(sha256_digest)] | None = None  # of the starting weights
     method: Annotated[str, one_of("full", "lora", "linear")] = "full"
     max_minutes: Annotated[float, Field(gt=0)] | None = None
     steps: Annotated[int, Field(gt=0)] | None = None
@@ -413,7 +416,7 @@ class Train(_ByKind):
     folds: int = Field(default=0, ge=0, le=50)
     precision: Annotated[str, one_of("bfloat16", "float32")] = "bfloat16"
     compile: bool | None = None
-    torchrun: Text | None = None
+    torchrun: Annotated[Text, AfterValidator(torchrun_options)] | None = None
     replay: Annotated[int, Field(ge=1)] | None = None
     options: Annotated[dict[str, Any], AfterValidator(typed_options)] = {}
 
@@ -506,6 +509,7 @@ class Config(Section):
     serve: Serve = Serve()
     hospital: Hospital = Hospital()
     monitor: Monitor = Monitor()
+    encryption: Encryption | None = None
 
     @model_validator(mode="after")
     def _has_a_model(self) -> Self:

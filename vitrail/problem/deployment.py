@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
+from vitrail.problem.access import Access
 from vitrail.problem.documents import Section
 from vitrail.problem.values import Share, Text, Texts
 from vitrail.text import did_you_mean
@@ -73,6 +74,7 @@ class Serve(Section):
     max_megabytes: float = Field(default=256, gt=0, le=4096)
     max_waiting: int = Field(default=128, ge=1)
     headers: dict[Text, Keyword] = {}  # for a group column, the DICOM field that holds it
+    access: Access | None = None  # in place of the shared token
 
 
 class Monitor(Section):

@@ -2,19 +2,20 @@
 
 import io
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 from ruamel.yaml import YAML
 
 from vitrail.errors import InputError
 from vitrail.files import Json, holds, write_bytes
 from vitrail.problem.documents import Section, load_document
+from vitrail.problem.inert import inert_kwargs
 
 
 class Expectation(Section):
     type: str = Field(description="Name an expectation, such as expect_column_to_exist.")
-    kwargs: dict[str, Any] = {}
+    kwargs: Annotated[dict[str, Any], AfterValidator(inert_kwargs)] = {}
     description: str = ""
     # Great Expectations adds these when it saves a suite. Every failure stops the run.
     id: str | None = None

@@ -21,6 +21,12 @@ def public_key(line: str) -> str:
     return f"{found[1]} {found[2]}"
 
 
+def sha256_digest(text: str) -> str:
+    if not re.fullmatch(r"[0-9a-f]{64}", digest := text.strip().lower()):
+        raise ValueError(f"expected 64 hexadecimal digits, as `sha256sum` gives, found `{text}`.")
+    return digest
+
+
 def one_of(*choices: str) -> AfterValidator:
     return AfterValidator(lambda value: choose(value, choices))
 

@@ -1,9 +1,9 @@
 """The HTTP interface."""
 
 import asyncio
-import hmac
 import logging
 import time
+from dataclasses import replace
 from typing import Any
 
 from fastapi import FastAPI, HTTPException, Request, Response
@@ -16,7 +16,9 @@ from vitrail.data.decode import Unreadable
 from vitrail.errors import InputError, Unavailable
 from vitrail.files import Json
 from vitrail.reports import TEMPLATES, render
+from vitrail.serving.callers import Refused
 from vitrail.serving.chores import fault_of
+from vitrail.serving.guard import Guard
 from vitrail.serving.service import Service
 from vitrail.serving.uploads import RETRY, Door
 
@@ -75,7 +77,8 @@ _FORM = {
 }
 _FAULTS = {
     400: "The body is malformed.",
-    401: "The token is missing or wrong.",
+    401: "The token is missing, wrong or expired.",
+    403: "No rule allows it.",
     408: "The upload stalled.",
     413: "The request is too large.",
     415: "It is not multipart/form-data.",
@@ -86,7 +89,7 @@ _FAULTS = {
 _PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
-def create_app(service: Service, token: str | None) -> FastAPI:
+def create_app(service: Service, guard: Guard) -> FastAPI:
     # The usual /docs would load its script from another host.
     silent: Any = dict.fromkeys(("tracing", "metrics", "logs", "auto_configure"), False)
     app = FastAPI(
@@ -102,7 +105,7 @@ def create_app(service: Service, token: str | None) -> FastAPI:
     recipe = config.data.record_recipe(config.kind)
     about: Json = {"fields": recipe.columns if recipe else [], "events": config.data.events}
     about["takes_findings"] = bool(config.kind.text_part(config.train.options))
-    page = render("serve", about | {"problem": config.problem, "needs_token": bool(token)})
+    page = render("serve", about | {"problem": config.problem, "needs_token": guard.needs_token})
 
     @app.post(
         "/v1/predict",
@@ -113,15 +116,14 @@ def create_app(service: Service, token: str | None) -> FastAPI:
                 "required": True,
                 "content": {"multipart/form-data": {"schema": _FORM}},
             },
-            "security": [{"token": []}] * bool(token),
+            "security": [{"token": []}] * guard.needs_token,
         },
     )
     async def predict(request: Request) -> Response:
         """Score one case. It is in the prediction log before it is answered."""
         started = time.perf_counter()
         try:
-            _authorise(request, token)
-            answer = await _answer(service, door, request)
+            answer = await _answer(service, door, guard, request)
         except HTTPException as refusal:
             metrics.requests.labels(refusal.status_code).inc()
             raise
@@ -158,33 +160,29 @@ def create_app(service: Service, token: str | None) -> FastAPI:
     return app
 
 
-def _authorise(request: Request, token: str | None) -> None:
-    """Before the body is read."""
-    if token is None:
-        if request.headers.get("sec-fetch-site", "same-origin") != "same-origin":
-            raise HTTPException(403, "Pages of other sites may not call a server with no token.")
-        return
-    scheme, _, given = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not hmac.compare_digest(
-        given.strip().encode(), token.encode()
-    ):
-        raise HTTPException(
-            401,
-            "Expected the header `Authorization: Bearer TOKEN`, with the server's VITRAIL_TOKEN.",
-            {"WWW-Authenticate": "Bearer"},
-        )
-
-
-async def _answer(service: Service, door: Door, request: Request) -> Json:
-    async with door.admit(request) as upload:
-        try:
-            return await asyncio.wrap_future(service.submit(upload))
-        except Unreadable as error:
-            raise HTTPException(422, f"`file`: {error}.") from None
-        except InputError as error:
-            raise HTTPException(422, str(error)) from None
-        except Unavailable as error:
-            raise HTTPException(503, str(error), RETRY) from None
-        except Exception as error:
-            log.error("A request failed: %s", fault_of(error))
-            raise HTTPException(500, "The server failed. See its log.") from None
+async def _answer(service: Service, door: Door, guard: Guard, request: Request) -> Json:
+    try:
+        with guard.visit(request.client.host if request.client else "") as visit:
+            await guard.admit(visit, request.headers)
+            async with door.admit(request) as upload:
+                if column := guard.access and guard.access.site_column:
+                    cells = await asyncio.to_thread(service.intake.identify, upload, [column])
+                    guard.check_site(visit, cells.get(column, ""))
+                upload = replace(
+                    upload, caller={"subject": visit.caller.subject, "purpose": visit.purpose}
+                )
+                return await asyncio.wrap_future(service.submit(upload))
+    except HTTPException:
+        raise
+    except Refused as refusal:
+        challenge = {"WWW-Authenticate": "Bearer"} if refusal.status == 401 else None
+        raise HTTPException(refusal.status, str(refusal), challenge) from None
+    except Unreadable as error:
+        raise HTTPException(422, f"`file`: {error}.") from None
+    except InputError as error:
+        raise HTTPException(422, str(error)) from None
+    except Unavailable as error:
+        raise HTTPException(503, str(error), RETRY) from None
+    except Exception as error:
+        log.error("A request failed: %s", fault_of(error))
+        raise HTTPException(500, "The server failed. See its log.") from None

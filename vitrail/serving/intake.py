@@ -39,6 +39,7 @@ class Upload:
     products: bool = True  # the files that the model makes, if it makes any
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
     findings: Sequence[str] = ()  # to score by name
+    caller: Mapping[str, str] = field(default_factory=dict)  # who asked, and for what purpose
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,12 @@ class Case:
     groups: dict[str, str]
     names: Json  # pseudonyms, as the log takes them
     ignored: list[str]  # fields that this model has no use for
+    caller: Mapping[str, str]
 
     def entry(self, results: Json, place: Json) -> Json:
         """For the prediction log."""
         record = {"results": results, "traits": self.traits, "place": place, "groups": self.groups}
-        return self.names | {"record": record}
+        return self.names | {"record": record | {"caller": dict(self.caller)}}
 
 
 def _field_key(name: str) -> str:
@@ -121,7 +123,7 @@ class Intake:
         }
         known = set(map(_field_key, (*_IDS, *columns)))
         ignored = [name for name in upload.fields if _field_key(name) not in known]
-        return Case(prepared, sources, traits, groups, names, ignored)
+        return Case(prepared, sources, traits, groups, names, ignored, upload.caller)
 
 
 def _keyword(column: str) -> str:

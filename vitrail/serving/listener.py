@@ -23,8 +23,15 @@ class Listener:
     private_key: Path | None = None
     plain_http: bool = False  # beyond loopback too
     needs_token: bool = True
+    signed_tokens: bool = False  # in place of the shared one
 
     def token(self) -> str | None:
+        if self.signed_tokens and not self.needs_token:
+            raise InputError(
+                "--no-token: params.yaml has serve.access, which needs tokens. Leave it out."
+            )
+        if self.signed_tokens:
+            return None
         token = os.environ.get(TOKEN, "").strip()
         if self.needs_token and not (token and token.isascii()):
             raise InputError(
@@ -61,7 +68,7 @@ class Listener:
             ) from None
 
     def _check_remote(self, token: str | None) -> None:
-        if len(token or "") < _SHORTEST_REMOTE_TOKEN:
+        if len(token or "") < _SHORTEST_REMOTE_TOKEN and not self.signed_tokens:
             raise InputError(
                 f"--host {self.host}: other machines can connect, so {TOKEN} needs at least "
                 f"{_SHORTEST_REMOTE_TOKEN} characters, and --no-token is refused."

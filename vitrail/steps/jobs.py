@@ -15,6 +15,7 @@ from vitrail.data.store import Store
 from vitrail.errors import InputError
 from vitrail.files import Json, json_bytes, read_record, sha256_file, sha256_json, write_bytes
 from vitrail.language.design import OPEN_CLIP
+from vitrail.project import database
 from vitrail.project.layout import Project
 from vitrail.project.shelf import published
 from vitrail.project.sides import record_sides
@@ -74,7 +75,9 @@ def make_job(
 
     `spent` seconds of the budget are gone already. Fetching weights does not count.
     """
-    weights = _starting_weights(project, recipe, pretrained_part(store, recipe.model))
+    part = pretrained_part(store, recipe.model)
+    if weights := _starting_weights(project, recipe, part):
+        _require_pinned(project, config["train"], recipe, str(part), weights)
     replay = None if recipe.replay is None else _replay(project, store, recipe.replay)
     pin = weights_pin(project, vars(recipe)).decode()
     inputs = [config, vars(recipe), pin, store.data_version, rows.side.tolist(), store.bands]
@@ -124,6 +127,28 @@ def _starting_weights(project: Project, recipe: Recipe, part: str | None) -> Pat
     if not (path := project.root / Path(recipe.weights).expanduser()).is_file():
         raise InputError(f"params.yaml: train.weights: expected a file at {path}, found none.")
     return path
+
+
+def _require_pinned(project: Project, train: Json, recipe: Recipe, part: str, path: Path) -> None:
+    """Published weights that neither vitrail nor the user has pinned are pinned at first use."""
+    from vitrail.networks.backbone import describe
+    from vitrail.networks.pins import PINS, require_digest
+
+    # The other arms of a comparison start from other weights.
+    wanted = (
+        recipe.sha256
+        if (recipe.model, recipe.weights) == (train["model"], train["weights"])
+        else None
+    )
+    if recipe.weights is None:
+        name = str(describe(part).hf_hub_id)
+        with database.transaction(project) as connection:
+            first = database.read_setting(connection, f"weights of {name}")
+            wanted = wanted or first or PINS.get(name) or sha256_file(path)
+            require_digest(path, wanted, "give theirs as train.sha256")
+            database.write_setting(connection, f"weights of {name}", wanted)
+    else:
+        require_digest(path, wanted, "give theirs as train.sha256")
 
 
 def _replay(project: Project, store: Store, version: int) -> Json:

@@ -50,7 +50,8 @@ def data_state(project: Project) -> str:
 def alert_state(project: Project) -> str:
     """The number of the newest entry that raised an alert which is still open, if any."""
     ledger = read_ledger(project)
-    return str(max((ledger.raised[alert["id"]]["number"] for alert in ledger.alerts), default=""))
+    alerts = (own for own in ledger.alerts if own["kind"] != "access")  # a stranger can raise those
+    return str(max((ledger.raised[own["id"]]["number"] for own in alerts), default=""))
 
 
 def is_news(project: Project, event: str, state: str) -> bool:

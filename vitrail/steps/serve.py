@@ -3,6 +3,7 @@
 import gc
 import logging
 from contextlib import suppress
+from dataclasses import replace
 
 from vitrail.problem.config import load_config
 from vitrail.project.access import note_access
@@ -16,9 +17,11 @@ log = logging.getLogger(__name__)
 def serve(project: Project, listener: Listener, challenger: str | None, share: float) -> None:
     config = load_config(project.params)
     read_ledger(project).resolve("@champion")
+    listener = replace(listener, signed_tokens=bool(config.serve.access))
     with listener.bind() as bound, suppress(KeyboardInterrupt):
         note_access(project, "serve")
         from vitrail.serving.api import create_app
+        from vitrail.serving.guard import Guard
         from vitrail.serving.lineup import Challenge
         from vitrail.serving.service import Service
 
@@ -29,7 +32,9 @@ def serve(project: Project, listener: Listener, challenger: str | None, share: f
                 from vitrail.hospital.gateway import Gateway
 
                 Gateway(project, service).start(service)
-            app = create_app(service, listener.token())
+            guard = Guard(project, config, listener.token())
+            guard.start(service)
+            app = create_app(service, guard)
             gc.freeze()  # or each full collection walks all of torch, while callers wait
             log.info("Serving at %s", listener.url(bound))
             listener.run(app, bound)

@@ -27,7 +27,7 @@ def settle(project: Project) -> Iterator[str]:
         yield f"Version {some(versions, 20)} is registered in this MLflow store now."
 
 
-def restore(backup: Path, folder: Path) -> Json:
+def restore(backup: Path, folder: Path, keys: Path | None = None) -> Json:
     from vitrail.steps.withdraw import resume
     from vitrail.team.backups import unpack
     from vitrail.team.cache import restore_outputs
@@ -37,7 +37,7 @@ def restore(backup: Path, folder: Path) -> Json:
             f"{VARIABLE} is set, and a restore must not meet a database in use. Unset it, restore, "
             "and then move the project to an empty one with `vitrail init`."
         )
-    make_ready(project := unpack(backup, folder))
+    make_ready(project := unpack(backup, folder, keys))
     list(settle(project))
     with stores(project.root) as own:
         restore_outputs(own)

@@ -2,10 +2,15 @@
 
 import os
 import tarfile
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from vitrail.backends.dvc_objects import stores
 from vitrail.backends.mlflow_files import copy_database, database_path
+from vitrail.backends.sealing import SIGNATURE, Keys, keys_of
 from vitrail.errors import InputError
 from vitrail.evidence.archive import Archive
 from vitrail.files import (
@@ -42,7 +47,8 @@ _STATE = (
 
 def back_up(project: Project, out: Path, with_key: bool) -> Json:
     """Each model's files are checked on the way, so that no backup is of a damaged project."""
-    project.require_free(out, ".tar", "--out")
+    keys = keys_of(project.root)
+    project.require_free(out, ".age" if keys else ".tar", "--out")
     with scratch_in(project.artifact("scratch")) as scratch:
         copy = Project(scratch)
         copy.state.mkdir()
@@ -64,8 +70,11 @@ def back_up(project: Project, out: Path, with_key: bool) -> Json:
             for oid, place in needed(dvc).items():
                 if sound(dvc, oid, place) is not None:
                     files[Path(".dvc/cache/files/md5", oid[:2], oid[2:])] = dvc.cached_path(oid)
-        _write(out, files)
-    return {"out": str(out), "bytes": out.stat().st_size, "key": has_key}
+        _write(plain := scratch / "plain.tar" if keys else out, files)
+        if keys:
+            with plain.open("rb") as source, replacing(out, 0o600) as target:
+                keys.seal_file(source, target)
+    return {"out": str(out), "bytes": out.stat().st_size, "key": has_key, "encrypted": bool(keys)}
 
 
 def _evidence(project: Project) -> list[Path]:
@@ -84,7 +93,21 @@ def _write(out: Path, files: dict[Path, Path]) -> None:
             tar.add(path.resolve(), name.as_posix())
 
 
-def unpack(backup: Path, folder: Path) -> Project:
+@contextmanager
+def _opened(backup: Path, keys: Path | None, scratch: Path) -> Iterator[BinaryIO]:
+    """Nothing is unpacked until all of it has proved authentic."""
+    with backup.open("rb") as file:
+        sealed = file.peek(len(SIGNATURE)).startswith(SIGNATURE)
+        if not (sealed or keys or backup.suffix.lower() == ".age"):
+            yield file
+            return
+    with tempfile.TemporaryFile(dir=scratch) as plain:
+        Keys.read(keys).open_file(backup, plain)
+        plain.seek(0)
+        yield plain
+
+
+def unpack(backup: Path, folder: Path, keys: Path | None = None) -> Project:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(
             f"{folder}: expected a new or empty folder to restore into. Choose another."
@@ -97,7 +120,7 @@ def unpack(backup: Path, folder: Path) -> Project:
         raise faulty
     with new_folder(folder.resolve()) as scratch:
         try:
-            with tarfile.open(backup) as tar:
+            with _opened(backup, keys, scratch) as file, tarfile.open(fileobj=file) as tar:
                 tar.extractall(scratch, filter="data")
         except tarfile.TarError:
             raise faulty from None

@@ -1,12 +1,15 @@
 """What a run keeps as it goes, so that it can be killed and go on."""
 
-import io
+import json
 import time
 from pathlib import Path
-from pickle import UnpicklingError
 from typing import Any
 
+import numpy as np
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import Tensor
 
 from vitrail.files import write_bytes
 
@@ -28,15 +31,41 @@ class Journal:
 
     def read(self, name: str) -> Any:
         try:
-            return torch.load(self.folder / f"{name}.pt", "cpu", weights_only=True)
-        except (OSError, RuntimeError, UnpicklingError):  # none, or a damaged one: begin anew
+            tensors = load((self.folder / f"{name}.safetensors").read_bytes())
+            return _restored(json.loads(tensors["tree"].numpy().tobytes()), tensors)
+        except (OSError, SafetensorError, KeyError, ValueError):  # none, or damaged: begin anew
             return None
 
     def write(self, name: str, state: Any) -> None:
         started = time.monotonic()
         for file, value in ((name, state), ("clock", self.spent + started - self._opened)):
             if self.writes:
-                torch.save(value, content := io.BytesIO())
-                write_bytes(self.folder / f"{file}.pt", content.getvalue())
+                tensors: dict[str, Tensor] = {}
+                tree = bytearray(json.dumps(_as_json(value, tensors)).encode())
+                tensors["tree"] = torch.frombuffer(tree, dtype=torch.uint8)
+                write_bytes(self.folder / f"{file}.safetensors", save(tensors))
         now = time.monotonic()
         self._next = now + max(_EVERY_SECONDS, (now - started) / _MOST_OVERHEAD)
+
+
+def _as_json(value: Any, tensors: dict[str, Tensor]) -> Any:
+    """Tensors go into `tensors`. An optimiser's keys are numbers, so a mapping becomes pairs."""
+    if isinstance(value, Tensor):
+        tensors[name := str(len(tensors))] = value.detach().to("cpu", copy=True).contiguous()
+        return {"tensor": name}
+    if isinstance(value, dict):
+        return {"pairs": [[key, _as_json(own, tensors)] for key, own in value.items()]}
+    if isinstance(value, list | tuple):
+        return [_as_json(own, tensors) for own in value]
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+
+
+def _restored(tree: Any, tensors: dict[str, Tensor]) -> Any:
+    match tree:
+        case {"tensor": name}:
+            return tensors[name]
+        case {"pairs": pairs}:
+            return {key: _restored(own, tensors) for key, own in pairs}
+        case list():
+            return [_restored(own, tensors) for own in tree]
+    return tree

@@ -12,6 +12,7 @@ class Recipe:
     model: str
     pretrained: bool = True
     weights: str | None = None
+    sha256: str | None = None
     method: str = "full"
     max_minutes: float | None = None
     steps: int | None = None

@@ -64,7 +64,7 @@ async function send(files, bare = false) {
     const reply = await fetch("v1/predict", { method: "POST", body, headers });
     const answer = await reply.json();
     if (turn !== latest) return;
-    if (!reply.ok) throw new Error(reply.status === 401 ? "Enter the server's token." : answer.detail);
+    if (!reply.ok) throw new Error(reply.status === 401 ? "Enter a valid token." : answer.detail);
     show(answer);
     by("status").textContent = label;
   } catch (error) {
