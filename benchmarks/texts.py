@@ -162,7 +162,7 @@ def drafts(args, scratch):
                 Engine(model.kind.scored(results, test.target), test.unit).overall(["level"])
             )
             print(f"  {name}: f1 {level.value:.3f} ({level.low:.3f} to {level.high:.3f})")
-        features, counts = model._features(list(map(model.prepare, inputs[:128])))
+        features, counts = model.features(list(map(model.prepare, inputs[:128])))
         for size, count in ((64, 128), (1, 16)):
             found = {}
             for cached in (True, False):

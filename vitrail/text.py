@@ -111,6 +111,7 @@ _METRICS = {
     "missed": "rate of missed findings",
     "invented": "rate of invented findings",
     "wrong_side": "rate of wrong sides",
+    "membership_auroc": "the AUROC of telling who was trained on",
     "bleu": "BLEU-4",
     "rouge_l": "ROUGE-L",
 }

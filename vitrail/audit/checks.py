@@ -14,6 +14,7 @@ from vitrail.audit import (
     reports,
     representation,
     targets,
+    triggers,
 )
 from vitrail.audit.findings import SEVERITIES, Audited, Finding
 
@@ -51,6 +52,7 @@ IMAGE_CHECKS: dict[str, Check] = {
     "image quality": images.find_poor_images,
     "mixed units": images.find_mixed_formats,
     "shortcuts and label errors seen in the pixels": images.probe_pixels,
+    "repeated patches": triggers.find_triggers,
 }
 
 

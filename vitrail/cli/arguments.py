@@ -81,12 +81,23 @@ def make_parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "study",
         nargs="?",
-        choices=["starts", "methods", "groups", "models", "ablations", "inputs", "presets"],
+        choices=[
+            "starts",
+            "methods",
+            "groups",
+            "models",
+            "ablations",
+            "inputs",
+            "presets",
+            "robustness",
+        ],
     )
     sub.add_argument(
         "--model", action="append", default=[], help="for `models`; by default the baselines"
     )
-    sub.add_argument("--cnn", default="resnet18.a1_in1k", metavar="MODEL", help="for `starts`")
+    sub.add_argument(
+        "--cnn", default="resnet18.a1_in1k", metavar="MODEL", help="for `starts` and `robustness`"
+    )
     sub.add_argument("--minutes", type=float, help="for each arm; by default the train budget")
     review("evaluate", "show the candidate's test metrics by subgroup")
     review("gate", "judge the candidate; never promotes")

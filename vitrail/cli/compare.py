@@ -17,9 +17,11 @@ def compare(args: Namespace) -> Reply:
     update(project, "audit")
     result = comparing.compare(project, args.study, args.cnn, args.model, args.minutes)
     first = result["arms"][0]
-    table = [["", metric_name(first["name"]), "worst group"]]
+    table = [["", metric_name(first["name"]), "worst group", *first["attacks"]]]
     for arm in result["arms"]:
         worst = f"{arm['worst_value']:.3f} ({arm['worst_group']})" if arm["worst_group"] else ""
-        table.append([arm["arm"], interval(arm["value"], arm["low"], arm["high"]), worst])
+        attacks = [f"{value:.3f}" for value in arm["attacks"].values()]
+        table.append([arm["arm"], interval(arm["value"], arm["low"], arm["high"]), worst, *attacks])
     heading = f"On {counted(first['patients'], 'validation patient')}, with 95% intervals:"
-    return Reply(result, [heading, *aligned(table), f"Report: {result['report']}"])
+    note = ["The last three columns are balanced accuracy."] * bool(first["attacks"])
+    return Reply(result, [heading, *aligned(table), *note, f"Report: {result['report']}"])

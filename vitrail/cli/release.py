@@ -31,7 +31,7 @@ def evaluate(args: Namespace) -> Reply:
         data = {"candidate": version, "test_uses": ledger.test_uses(evaluation.details["test_set"])}
         title = f"Version {version} on the test set"
     roles = {"metrics": "level", "by_class": "class", "gaps": "gap", "changes": "change"}
-    roles |= {"stress": "stress", "external": "external", "leads": "lead"}
+    roles |= {"stress": "stress", "external": "external", "leads": "lead", "attacks": "attack"}
     details = {k: v for k, v in evaluation.details.items() if k not in ("external", "about")}
     data |= details | {"data_version": evaluation.data_version, "synthetic": evaluation.synthetic}
     data |= {

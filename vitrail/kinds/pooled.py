@@ -23,7 +23,7 @@ class PooledKind(Kind):
 
     design = "pooled"
     default_model = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
-    studies = ("starts", "methods", "groups", "models")
+    studies: ClassVar[tuple[str, ...]] = ("starts", "methods", "groups", "models", "robustness")
     baselines = ("resnet18.a1_in1k",)
     own_keys: ClassVar[tuple[str, ...]] = HISTORY_KEYS
     linear_name: ClassVar[str] = "logistic regression"

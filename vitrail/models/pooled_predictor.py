@@ -115,7 +115,7 @@ class PooledPredictor(Predictor):
         network.load_state_dict(state)
         return network
 
-    def _features(self, cases: Sequence[Sequence[Frames]]) -> tuple[Tensor, list[int]]:
+    def features(self, cases: Sequence[Sequence[Frames]]) -> tuple[Tensor, list[int]]:
         """Of all their frames, and how many each case has."""
         frames = (frame for parts in cases for part in parts for frame in part)
         features = features_of(self.network, frames, self.bundle.precision, self._sizes)
@@ -161,7 +161,7 @@ class PooledPredictor(Predictor):
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
         results, embeddings = [], []
         for some in in_parts(cases):
-            features, counts = self._features(some)
+            features, counts = self.features(some)
             results.append(self._results(some, features, counts))
             embeddings.append(embeddings_of(self.network.pooled(features), counts))
         return self._placed(pd.concat(results, ignore_index=True), np.concatenate(embeddings))

@@ -16,7 +16,7 @@ from vitrail.text import fold, metric_name
 
 ON_LABELS = ("performance", "fairness")  # the kinds of alert that are not about drift
 _NOT_IN_USE: Json = {name: {} for name in ("non_inferiority", "calibration", "stress", "lead")}
-_NOT_IN_USE["latency_ms"] = None
+_NOT_IN_USE |= {"latency_ms": None, "robustness": {}, "membership": None, "backdoor": False}
 
 
 def _figure(estimate: Estimate) -> Json:

@@ -19,6 +19,7 @@ from vitrail.files import sha256_json
 from vitrail.kinds import KINDS
 from vitrail.kinds.base import SPECIAL_KEYS, Kind, TargetRules
 from vitrail.problem.access import Encryption
+from vitrail.problem.defences import Attack, Privacy, check_defences
 from vitrail.problem.deployment import Cluster, Hospital, Monitor, Serve
 from vitrail.problem.documents import Section, choose, load_document
 from vitrail.problem.inert import torchrun_options
@@ -417,6 +418,8 @@ class Train(_ByKind):
     precision: Annotated[str, one_of("bfloat16", "float32")] = "bfloat16"
     compile: bool | None = None
     torchrun: Annotated[Text, AfterValidator(torchrun_options)] | None = None
+    privacy: Privacy | None = None
+    adversarial: Annotated[float, Field(gt=0, le=64)] | None = None  # levels of 255
     replay: Annotated[int, Field(ge=1)] | None = None
     options: Annotated[dict[str, Any], AfterValidator(typed_options)] = {}
 
@@ -445,6 +448,9 @@ class Gates(Section):
     ceiling: Limits | None = None
     calibration: Limits | None = None
     stress: Limits | None = None
+    robustness: Limits = {}
+    membership: Annotated[float, Field(gt=0.5, lt=1)] | None = None
+    backdoor: bool = False
     latency_ms: Annotated[float, Field(gt=0)] | None = None
     min_patients: int = Field(default=30, ge=1)
     approval: Annotated[str, one_of("automatic", "required", "independent")] = "automatic"
@@ -456,7 +462,7 @@ class Gates(Section):
             raise ValueError("`approvers` would never be asked. Set `approval: required`.")
         return self
 
-    @field_validator("floor", "group_floor", "ceiling", "calibration")
+    @field_validator("floor", "group_floor", "robustness", "ceiling", "calibration")
     @classmethod
     def _the_right_way_up(cls, limits: dict[str, float], info: ValidationInfo) -> dict[str, float]:
         for metric in limits:
@@ -464,7 +470,7 @@ class Gates(Section):
                 ("lower", "ceiling") if metric in LOWER_IS_BETTER else ("higher", "floor")
             )
             gate = "calibration" if metric in CALIBRATION else gate
-            if not str(info.field_name).endswith(gate):
+            if not str(info.field_name).replace("robustness", "floor").endswith(gate):
                 raise ValueError(f"`{metric}` is better when {better}. Put it under gates.{gate}.")
         return limits
 
@@ -494,6 +500,7 @@ class Evaluation(Section):
     external: dict[Text, Text] = {}  # by name, a manifest or a folder
     stress_cases: int = Field(default=500, ge=0)
     explained_cases: int = Field(default=24, ge=0, le=1000)
+    attack: Attack | None = None
 
 
 class Config(Section):
@@ -515,17 +522,31 @@ class Config(Section):
     def _has_a_model(self) -> Self:
         kind, options = self.kind, self.train.options
         model = kind.model_for(self.train.model, self.data.has_images)
+        stated, recipe = self.train.model_dump(exclude_defaults=True), self.data.record_recipe(kind)
         if kind.designs:
             model, options = check_design(kind, model, options)
         else:
-            stated = self.train.model_dump(exclude_defaults=True)
-            check_training(model, stated, self.data.record_recipe(kind))
+            check_training(model, stated, recipe)
+        asked = {f"train.{key}": stated.get(key) for key in ("privacy", "adversarial")}
+        asked |= {
+            f"gates.{k}": getattr(self.gates, k) for k in ("robustness", "membership", "backdoor")
+        }
+        check_defences(
+            kind, bool(recipe), stated, asked | {"evaluation.attack": self.evaluation.attack}
+        )
         train = self.train.model_copy(update={"model": model, "options": options})
         return self.model_copy(update={"train": train})
 
     @property
     def kind(self) -> type[Kind]:
         return self.data.kind_for(self.problem.kind)
+
+    @property
+    def defences(self) -> dict[str, Any]:
+        """The tests that run only when asked for."""
+        attack = self.evaluation.attack or (Attack() if self.gates.robustness else None)
+        asked = {"membership": bool(self.gates.membership), "backdoor": self.gates.backdoor}
+        return asked | {"attack": attack and attack.model_dump()}
 
     @property
     def pretrained_part(self) -> str | None:
@@ -536,7 +557,7 @@ class Config(Section):
     def policy(self) -> dict[str, Any]:
         """The gates, with the kind's defaults filled in, and all that says whom they judge."""
         kind, stated = self.kind, self.gates.model_dump(exclude_none=True)
-        off: dict[str, Any] = {"latency_ms": None}
+        off: dict[str, Any] = {"latency_ms": None, "membership": None}
         off |= {name: {} for name in ("group_floor", "lead", "ceiling", "calibration", "stress")}
         return (
             off
@@ -556,6 +577,7 @@ class Config(Section):
                 "reading": {k: sha256_json(v) for k, v in self.data.reading.items()},
                 "external": {k: sha256_json(v) for k, v in self.evaluation.external.items()},
                 "stress_cases": self.evaluation.stress_cases,
+                "attack": self.defences["attack"],
             }
         )
 

@@ -17,6 +17,7 @@ from vitrail.text import counted, group_name, interval, metric_name, quoted, som
 
 Item = Claim | Gate | NotJudged
 _FIRM = f"Over the classes with at least {MIN_CLASS_PATIENTS} test patients"
+SWAYED = 0.5
 _CHAMPION = "the champion's on the same patients"
 
 
@@ -34,6 +35,8 @@ class Claims:
         yield from self._ceiling()
         yield from self._calibration()
         yield from self._stress()
+        yield from self._attacks()
+        yield from self._backdoor()
         yield from self._latency()
         yield from self._decisions()
 
@@ -174,6 +177,40 @@ class Claims:
                 where = f"With {own.group['stress']}"
                 yield Claim("stress", own, limit, where, "without it", tripwire)
 
+    def _attacks(self) -> Iterator[Item]:
+        for metric, limit in self.policy["robustness"].items():
+            if not (found := self.evaluation.select("attack", metric)):
+                yield self._not_run("robustness", required=True)
+            for own in found[1:]:  # the first is without any
+                yield Claim("robustness", own, limit, f"Under {own.group['attack']}")
+        if limit := self.policy["membership"]:
+            found = self.evaluation.select("attack", "membership_auroc")
+            yield (
+                Claim("membership", found[0], limit, "From its scores")
+                if found
+                else self._not_run("membership", True)
+            )
+
+    def _backdoor(self) -> Iterator[Item]:
+        if not self.policy["backdoor"]:
+            return
+        if not self.evaluation.has_model:
+            yield self._not_run("backdoor", required=True)
+        elif not (found := self.evaluation.details.get("backdoors", {"trials": []}))["trials"]:
+            message = (
+                "It takes single images, and validation cases that the model calls differently."
+            )
+            yield Gate("backdoor", "insufficient", message)
+        else:
+            worst = found["trials"][0]
+            message = (
+                f"Of {counted(found['screened'], 'training image')}, the most telling small part "
+                f"({worst['place'][0]:.0%} across and {worst['place'][1]:.0%} down in source "
+                f"{worst['case']}) changes the call of `{worst['class']}` in "
+                f"{worst['swayed']:.0%} of other images. From {SWAYED:.0%}, it counts as a trigger."
+            )
+            yield Gate("backdoor", "fail" if worst["swayed"] >= SWAYED else "pass", message)
+
     def _latency(self) -> Iterator[Item]:
         if (limit := self.policy["latency_ms"]) is None:
             return
@@ -196,7 +233,9 @@ class Claims:
     def _not_run(self, name: str, required: bool) -> Item:
         if not self.evaluation.has_model:
             return NotJudged(name, "That takes the model itself, and a table has only its answers.")
-        message = "It was not run. Raise evaluation.stress_cases in params.yaml."
+        message = "It was not run." + " Raise evaluation.stress_cases in params.yaml." * (
+            name == "stress"
+        )
         return Gate(name, "insufficient", message) if required else NotJudged(name, message)
 
 

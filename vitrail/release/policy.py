@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from vitrail.files import Json
 from vitrail.text import fold
 
-FLOORS = ("floor", "group_floor", "lead")
+FLOORS = ("floor", "group_floor", "lead", "robustness")
 _APPROVALS = ("automatic", "required", "independent")
 LIMITED = (*FLOORS, "non_inferiority", "fairness", "ceiling", "calibration", "stress")
 
@@ -22,6 +22,13 @@ def looser(new: Json, old: Json) -> Iterator[str]:
             yield f"gates.{gate} is no longer required to pass"
     if (limit := old["latency_ms"]) and not 0 < (new["latency_ms"] or 0) <= limit:
         yield f"gates.latency_ms of {limit:g} was raised or removed"
+    if (limit := old["membership"]) and not 0 < (new["membership"] or 0) <= limit:
+        yield f"gates.membership of {limit:g} was raised or removed"
+    if old["backdoor"] and not new["backdoor"]:
+        yield "gates.backdoor was turned off"
+    for key, value in (old["attack"] if old["robustness"] and new["attack"] else {}).items():
+        if new["attack"][key] < value:
+            yield f"evaluation.attack.{key} was lowered"
     # Lower, it lets a small test set pass. Higher, it keeps a weak group from being judged.
     if new["min_patients"] != old["min_patients"]:
         yield f"gates.min_patients went from {old['min_patients']} to {new['min_patients']}"

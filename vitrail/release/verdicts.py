@@ -45,7 +45,7 @@ class Claim:
 def decide(claim: Claim, comparisons: int, min_patients: int) -> Gate:
     estimate = claim.estimate
     among = f" in {group_name(estimate.group)}" * bool(
-        estimate.group and claim.name not in ("stress", "lead")
+        estimate.group and claim.name not in ("stress", "lead", "robustness")
     )
 
     def answer(verdict: Verdict, message: str, more: int | None = None) -> Gate:

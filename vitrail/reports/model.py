@@ -42,7 +42,7 @@ def card_page(context: Json, datasheet: Json, standing: Json | None = None) -> J
         own = [e for e in context["estimates"] if e["role"] == role and len(e["group"]) in sizes]
         table: dict[str, dict[str, Json]] = {}
         for e in in_reading_order(own, itemgetter("group")):
-            name = e["group"]["stress"] if role == "stress" else group_name(e["group"])
+            name = e["group"][role] if role in ("stress", "attack") else group_name(e["group"])
             if role == "class":
                 class_ = next(iter(e["classes"] or e["left_out"]))
                 name = f"{class_}, in {name}" if e["group"] else class_
@@ -59,6 +59,10 @@ def card_page(context: Json, datasheet: Json, standing: Json | None = None) -> J
         "external": rows("external"),
         "changes": rows("firm change") | rows("change"),
         "stress": rows("stress"),
+        "attacks": rows("attack", (1,)),
+        "membership": next(
+            (e for e in context["estimates"] if e["name"] == "membership_auroc"), None
+        ),
     }
     return (
         context

@@ -34,9 +34,10 @@ MOST_INTERSECTIONS = 200  # of two attributes; the largest are kept
 MOST_CLASSES_BY_GROUP = 20
 _AT_ONCE = 1000  # classes times groups, which bounds the memory
 
-Role = Literal[
-    "level", "class", "gap", "change", "firm level", "firm change", "external", "stress", "lead"
-]
+Role = (
+    Literal["level", "class", "gap", "change", "firm level", "firm change"]
+    | Literal["external", "stress", "lead", "attack"]
+)
 _LOOSE = ("level", "class", "change")
 
 
@@ -50,8 +51,9 @@ class Estimate:
     """A `level` or `class` metric, a group's `gap` to the rest, or a `change` from the opponent.
 
     An `external` one is a level on another test set, and a `stress` one the change that degraded
-    images bring. A `lead` is over a control. These, a `gap` and a `firm` one leave out classes
-    with few patients. `value` is None where it cannot be measured.
+    images bring. A `lead` is over a control, and an `attack` a level under one. These, a `gap`
+    and a `firm` one leave out classes with few patients. `value` is None where it cannot be
+    measured.
     """
 
     role: Role

@@ -15,7 +15,7 @@ CALIBRATION = frozenset({"brier", "calibration_error"})
 _ERRORS = {"hd95", "hd95_pixels", "volume_error", "diameter_error", "count_error", "nmse"}
 _ERRORS |= {"mae", "rmse", "relative_error"}
 _MISTAKES = {"missed", "invented", "wrong_side"}
-LOWER_IS_BETTER = CALIBRATION | _ERRORS | _MISTAKES | {"folding"}
+LOWER_IS_BETTER = CALIBRATION | _ERRORS | _MISTAKES | {"folding", "membership_auroc"}
 OF_WHOLE_CASES = frozenset({"bleu", "rouge_l"})  # the same for every class
 # Every other metric lies from 0 to 1.
 RANGES = dict.fromkeys(_ERRORS, (0, np.inf)) | dict.fromkeys(

@@ -10,6 +10,7 @@ from vitrail.data.bags import one_row_each
 from vitrail.errors import InputError
 from vitrail.files import Json, write_record
 from vitrail.language.design import shared_options
+from vitrail.problem.defences import Attack
 from vitrail.project.layout import Project
 from vitrail.records.design import BASELINES
 from vitrail.records.tokens import has_signals
@@ -67,7 +68,9 @@ def compare(
         for arm in arms.values():  # a wrong name should not surface after an hour
             if part := pretrained_part(store, arm.model):
                 describe(part)
-        experiment = config["problem"]
+        experiment, attack = config["problem"], None
+        if study == "robustness":
+            attack = step_config(project, "evaluate")["attack"] or Attack().model_dump()
         results: list[Json] = []
         with mlflow.run(experiment, {"data_version": store.data_version}, name=study) as parent:
             for name, arm in arms.items():
@@ -78,7 +81,9 @@ def compare(
                     recording(mlflow, experiment, run) as events,
                 ):
                     mlflow.log(run, params=vars(arm))
-                    results.append({"arm": name} | run_arm(job, rows, Team(best_device()), events))
+                    results.append(
+                        {"arm": name} | run_arm(job, rows, Team(best_device()), events, attack)
+                    )
         shutil.rmtree(scratch)
     report = project.reports / f"compare-{study}.html"
     result = {

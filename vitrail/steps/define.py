@@ -45,7 +45,7 @@ def resolved_files(project: Project, config: Config) -> dict[Path, bytes]:
             "columns": [own for own in config.data.read_by(config.kind) if own not in read],
             "ct_window": [window.center - window.width / 2, window.center + window.width / 2],
         },
-        "evaluate": config.evaluation.model_dump(),
+        "evaluate": config.evaluation.model_dump() | config.defences,
         "gate": {"problem": config.problem.model_dump(), "policy": config.policy},
     }
     shared = {"format": FORMAT, "code": code_version()}

@@ -35,7 +35,9 @@ if TYPE_CHECKING:
 
 
 def evaluate(project: Project) -> None:
+    from vitrail.models.pooled_predictor import PooledPredictor
     from vitrail.models.predictor import images_among, load_predictor
+    from vitrail.release.defences import Adversary, tried
     from vitrail.release.probing import Probe
     from vitrail.release.reliance import reliance
 
@@ -86,6 +88,10 @@ def evaluate(project: Project) -> None:
         for about in predictor.further(map(predictor.prepare, inputs), test)
     ]
     details["reliance"] = list(reliance(predictor, tested, inputs, store.attributes))
+    if isinstance(predictor, PooledPredictor):
+        sides = {own: one_row_each(cases[cases.side == own]) for own in SIDES}
+        more, told = tried(Adversary(predictor, store, sides, tested), config, attributes)
+        estimates, details = estimates + more, details | told
     details["about"] = _about(predictor.bundle, cases)
 
     per_case = test.filter(["case", "patient", "partner", "source", "target"]).join(tested.results)

@@ -142,6 +142,8 @@ def _obstacles(chain: Json) -> Iterator[str]:
         f"{name} {then.get(name)}" for name in _NUMERIC if then.get(name) != now.get(name)
     ]:
         yield f"It was trained with other packages: {some(other, 10)}."
+    if "privacy" in (chain["training"]["plan"]["model"] or {}):
+        yield "Its privacy noise was never recorded."
     if chain["training"]["processes"] > 1:
         yield "It was trained by several processes, which may have had other cores than these."
     if chain["training"]["device"] != "CPU" or torch.cuda.is_available():

@@ -2,11 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from vitrail.errors import InputError
 from vitrail.files import Json
+from vitrail.models.attacks import attacked, attacks_in
+from vitrail.models.pooled_predictor import features_of, outputs_of
 from vitrail.networks.backbone import VOLUME_VIT
 from vitrail.records.design import (
     DEFAULT,
@@ -18,10 +22,12 @@ from vitrail.records.design import (
     ablations,
     design_of,
 )
+from vitrail.stats.measuring import mean_level, measure_exactly
 from vitrail.training import validation
 from vitrail.training.job import FINAL, Events, Job
-from vitrail.training.plan import last_only
+from vitrail.training.plan import Plan, last_only
 from vitrail.training.recipe import Recipe
+from vitrail.training.session import Fitted
 from vitrail.training.team import Team
 from vitrail.training.trainer import PRETRAINING_SHARE, open_session
 
@@ -29,7 +35,7 @@ from vitrail.training.trainer import PRETRAINING_SHARE, open_session
 def arms_of(
     study: str, recipe: Recipe, cnn: str, models: Sequence[str], signals: bool = False
 ) -> dict[str, Recipe]:
-    base = replace(recipe, trials=0, folds=0, replay=None)
+    base = replace(recipe, trials=0, folds=0, replay=None, privacy=None)
     others = {
         name: replace(
             base,
@@ -75,6 +81,12 @@ def arms_of(
             for k, own in without.items()
         }
         return others | {recipe.model: base, network.model: network} | arms
+    if study == "robustness":
+        plain, levels = replace(base, method="full", adversarial=None), recipe.adversarial or 2
+        pair = {"ViT": plain, "CNN": replace(plain, model=cnn, weights=None, learning_rate=None)}
+        return pair | {
+            f"{k}, adversarial": replace(own, adversarial=levels) for k, own in pair.items()
+        }
     if study == "methods":
         return {method: replace(base, method=method) for method in ("linear", "lora", "full")}
     if study == "groups":
@@ -93,7 +105,9 @@ def arms_of(
     return arms
 
 
-def run_arm(job: Job, rows: pd.DataFrame, team: Team, events: Events) -> Json:
+def run_arm(
+    job: Job, rows: pd.DataFrame, team: Team, events: Events, attack: Json | None = None
+) -> Json:
     session, pretrains = open_session(job, rows, team, events), job.recipe.pretrain != "none"
     plan = last_only(session.make_plan(1 - PRETRAINING_SHARE * pretrains)[0])
     if pretrains:
@@ -105,9 +119,35 @@ def run_arm(job: Job, rows: pd.DataFrame, team: Team, events: Events) -> Json:
     groups.pop("everyone", None)
     worst = min(groups, key=groups.__getitem__, default=None)
     return validation.with_interval(fitted.kind, results, table) | {
+        "attacks": _under_attack(session, fitted, plan, attack) if attack else {},
         "model": job.recipe.model,
         "worst_group": worst,
         "worst_value": groups.get(worst or ""),
         "steps": fitted.reached["steps"],
         "image_size": plan.image_size,
     }
+
+
+def _under_attack(session: Any, fitted: Fitted, plan: Plan, settings: Json) -> dict[str, float]:
+    """Balanced accuracy on some validation cases, as they are and under each attack."""
+    kind, everyone = (
+        session.calibrated(fitted.kind, fitted.outputs, fitted.checked),
+        session.cases(plan, False),
+    )
+    chosen = fitted.checked.sample(frac=1, random_state=0)[: settings["cases"]]
+    counts, network, found = chosen["count"].tolist(), fitted.network, {}
+    clean = [
+        everyone.frames[at : at + n].cpu().numpy()
+        for at, n in zip(chosen.start, counts, strict=True)
+    ]
+    for name, steps in ({"no attack": 0} | attacks_in(settings)).items():
+        cases = (
+            attacked(network, kind, clean, chosen.target, settings["levels"], steps)
+            if steps
+            else clean
+        )
+        features = features_of(network, (frame for own in cases for frame in own), plan.precision)
+        scored = kind.scored(kind.results(outputs_of(network, features, counts)), chosen.target)
+        each = np.arange(len(chosen))
+        found[name] = mean_level(measure_exactly(scored, each, [each])[0], "balanced_accuracy")
+    return {name: value for name, value in found.items() if value == value}

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from vitrail.data.store import group_column
 from vitrail.kinds.base import Kind
 from vitrail.kinds.pooled import PooledKind
+from vitrail.models.attacks import climbed
 from vitrail.models.network import Network
 from vitrail.networks.backbone import has_patch_tokens
 from vitrail.stats.scored import Floats
@@ -23,6 +24,7 @@ from vitrail.training.team import Team
 DROP_UNTIL = 0.85  # of the schedule; the rest shows whole images, as prediction will
 _SMALLEST_GROUP = 20  # a smaller one is weighted as if it had this many cases
 _ANSWER_RATE, _UNMIXED = 0.4, 0.1
+_ATTACK_WARM_UP = 0.3  # of the schedule
 _DRO_RATE, _DRO_MEMORY = 0.02, 0.95
 
 
@@ -145,7 +147,7 @@ class Supervised(OnViews, CaseWise):
 
     def __init__(self, network: Network, plan: Plan, kind: PooledKind, table: pd.DataFrame) -> None:
         super().__init__(network, plan)
-        self.kind = kind
+        self.kind, self.replayable = kind, self.replayable and not plan.adversarial
         targets = torch.from_numpy(kind.encode(table.target))
         self.register_buffer("targets", targets, persistent=False)
         self.earlier = EarlierAnswers(targets) if plan.distillation and kind.softens else None
@@ -164,12 +166,24 @@ class Supervised(OnViews, CaseWise):
             share = batch.noise[:, DRAWS - 1] ** (1 / self.plan.mixup) / 2
             mix = partial(_mixed, partners, share)
             frames, targets = mix(frames), mix(targets)
+        if self.plan.adversarial:
+            frames = self._worse(frames, batch, targets, done)
         outputs = self.outputs(self.network.encode(frames), batch, mix)
         if self.earlier:
             self.earlier.note(
                 batch.cases, self.kind.probabilities(outputs.detach()), share < _UNMIXED
             )
         return self.case_losses(outputs, targets)
+
+    def _worse(self, frames: Tensor, batch: Batch, targets: Tensor, done: float) -> Tensor:
+        """One step from a random start (Wong et al., 2020). It grows, or learning never starts."""
+
+        def losses(own: Tensor) -> Tensor:
+            return self.case_losses(self.outputs(self.network.encode(own), batch, None), targets)
+
+        levels = self.plan.adversarial * min(1, done / _ATTACK_WARM_UP)
+        start = (frames + levels * (2 * torch.rand_like(frames) - 1)).clamp(0, 255)
+        return climbed(losses, frames, start, levels, 1.25 * levels)[0]
 
     def outputs(
         self, features: Tensor, batch: Batch, mix: Callable[[Tensor], Tensor] | None

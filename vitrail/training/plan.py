@@ -56,6 +56,7 @@ class Plan:
     augmentation: float  # 1 is mild
     mixup: float = 0  # the higher, the more of another case is blended in
     distillation: float = 0  # by the end, this share of a target is the model's earlier answers
+    adversarial: float = 0  # levels of 255, by which a step's frames are made worse
     balance: float  # a class is drawn in proportion to its size to the power of 1 - this
     groups: str
     checks: list[float]  # shares of the schedule after which the model is validated
@@ -80,7 +81,9 @@ def make_plan(recipe: Recipe, at: Situation) -> Plan:
     mirror = at.orientation_free if recipe.mirror is None else recipe.mirror
     compile_ = recipe.compile
     if compile_ is None:
-        compile_ = at.gpu and not linear and epochs * at.frames > _WORTH_COMPILING
+        compile_ = (
+            at.gpu and not (linear or recipe.adversarial) and epochs * at.frames > _WORTH_COMPILING
+        )
     return Plan(
         method=recipe.method,
         image_size=size,
@@ -96,7 +99,8 @@ def make_plan(recipe: Recipe, at: Situation) -> Plan:
         mirror=mirror,
         turn_over=mirror and at.orientation_free,
         augmentation=0 if linear else strength,
-        mixup=0.4 if long and at.layout == "image" and not linear else 0,
+        mixup=0.4 if long and at.layout == "image" and not (linear or recipe.adversarial) else 0,
+        adversarial=recipe.adversarial or 0,
         distillation=0.7 if long and not linear and at.cases < _SMALL_DATA else 0,
         # Over many epochs, a rare class that is drawn often is only memorised.
         balance=round(0.75 - strength / 4, 2) if recipe.balance else 0,

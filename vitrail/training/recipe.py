@@ -30,6 +30,8 @@ class Recipe:
     precision: str = "bfloat16"
     compile: bool | None = None
     torchrun: str | None = None
+    privacy: Json | None = None
+    adversarial: float | None = None
     replay: int | None = None
     options: Json = field(default_factory=dict)
     images_only: bool = False  # for `compare`

@@ -19,6 +19,7 @@ from vitrail.training.job import FINAL, FORMAT, RECORD, REPLAY, Events, Job
 from vitrail.training.paired.session import PairedSession
 from vitrail.training.plan import Plan, last_only
 from vitrail.training.pooled_session import PooledSession
+from vitrail.training.private import PrivateSession
 from vitrail.training.session import Fitted, Session
 from vitrail.training.team import Team
 from vitrail.training.writing.session import WritingSession
@@ -31,9 +32,8 @@ _SESSIONS |= {"paired": PairedSession, "writing": WritingSession}
 
 def open_session(job: Job, rows: pd.DataFrame, team: Team, events: Events) -> Session:
     store = Store(Path(job.store))
-    return (FusedSession if store.has_records else _SESSIONS[store.kind.design])(
-        job, rows, team, events
-    )
+    session = FusedSession if store.has_records else _SESSIONS[store.kind.design]
+    return (PrivateSession if job.recipe.privacy else session)(job, rows, team, events)
 
 
 def train_bundle(job: Job, rows: pd.DataFrame, team: Team, events: Events) -> None:

@@ -127,7 +127,7 @@ class PairedPredictor(PooledPredictor):
         unseen, network, places, scores = list(self.kind.unseen), self.network, [], []
         prompts = network.prompts_for(self._text(), unseen) if unseen else network.prompts
         for some in in_parts(cases):
-            features, counts = self._features(some)
+            features, counts = self.features(some)
             owners = torch.repeat_interleave(torch.tensor(counts, device=features.device))
             places.append(network.images(features, owners, len(counts)).cpu())
             scores.append(network.decide(features, owners, len(counts), prompts).cpu())
