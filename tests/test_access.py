@@ -62,7 +62,7 @@ CASES = {
     "a token that lasts too long": (lambda s: token(s, 30 * 86400), {}, 401),
     "an altered token": (altered, {}, 401),
     "an unsigned token": (lambda s: jwt.encode(claims(s), None, "none"), {}, 401),
-    "a token with another key": (lambda s: jwt.encode(claims(s), "k" * 32, "HS256"), {}, 401),
+    "a token with another key": (lambda s: jwt.encode(claims(s), jwt.Key.load("k" * 32, "HS256"), "HS256"), {}, 401),
     "the shared token": (lambda s: TOKEN, {}, 401),
     "a site that no rule has": (lambda s: token(s, site=["east"]), {"site": "east"}, 403),
     "a case of another site": (token, {"site": "south"}, 403),
@@ -143,7 +143,7 @@ def test_an_issuers_tokens_are_checked_against_its_published_keys(released):
         good |= {"realm": {"roles": ["a", "b"]}}
 
         def signed(by=key, **changes):
-            return jwt.encode(good | changes, by, "RS256", {"kid": "1"})
+            return jwt.encode(good | changes, jwt.Key.load(by, "RS256"), "RS256", {"kid": "1"})
 
         identify = SignedTokens(project, access)
         assert identify(signed()).attributes == {

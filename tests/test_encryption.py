@@ -50,7 +50,7 @@ def test_an_encrypted_backup_restores_whole_and_no_other_way(released, keys, tmp
 
 def test_a_remote_is_encrypted_rotated_and_never_plain_again(released, tmp_path):
     remote, keys = tmp_path / "remote", tmp_path / "keys"
-    subprocess.run([BIN / "dvc", "remote", "add", "-qd", "store", remote], cwd=released, check=True)
+    subprocess.run([BIN / "dvc", "remote", "add", "-d", "store", remote], cwd=released, check=True)
     assert vitrail(released, "push").json["files"]
     before, plain = bundles(released), (released / "params.yaml").read_text()
     configure(released, encryption={"keys": str(keys)})

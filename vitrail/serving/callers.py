@@ -48,8 +48,8 @@ class SignedTokens:
     """Those of the project or, if it names one, those of its issuer alone."""
 
     def __init__(self, project: Project, access: Access) -> None:
-        self.access, self._own = access, tokens.token_key(project).public_key()
-        self._name = tokens.own_name(project)
+        self.access, self._name = access, tokens.own_name(project)
+        self._own = jwt.Key.load(tokens.token_key(project).public_key(), tokens.ALGORITHM)
         self._keys: dict[str | None, Any] = {}
         self._fetched = self._tried = -float("inf")
 
@@ -88,7 +88,7 @@ class SignedTokens:
                     f"{str(self.access.issuer).rstrip('/')}/.well-known/openid-configuration"
                 )
                 keys = jwt.PyJWKSet.from_dict(_fetch(about["jwks_uri"])).keys
-                self._keys = {own.key_id: own.key for own in keys if own.public_key_use != "enc"}
+                self._keys = {own.key_id: own for own in keys if own.public_key_use != "enc"}
                 self._fetched, stale = now, False
             except (requests.RequestException, jwt.PyJWTError, KeyError, TypeError):
                 pass
