@@ -11,7 +11,7 @@ demo: $(INSTALLED)
 # The tests start hundreds of processes, which should not each compile the source.
 test: $(INSTALLED)
 	$(BIN)/python -m compileall -q vitrail vitrail/flows/ vitrail/tasks/
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

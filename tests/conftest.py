@@ -146,3 +146,9 @@ def challenged(tmp_path, second_run):
     folder, result = second_run
     assert (result.json["verdict"], result.json["champion"]) == ("pass", 1), result.text
     return shutil.copytree(folder, tmp_path / "challenged")
+
+
+def pytest_collection_modifyitems(items):
+    """Files with few but long tests go first, or one worker would end on them alone."""
+    long = ("examples", "install", "ray", "roadmap", "story", "team")
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in long)

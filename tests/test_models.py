@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import PIL.Image
 import pytest
-from helpers import configure, mlflow_client, new_project, vitrail
+from helpers import PRETRAINED, configure, mlflow_client, new_project, vitrail
 from safetensors.torch import load_file, save_file
 
 from vitrail.networks.backbone import fetch_weights
@@ -118,7 +118,7 @@ def test_a_timed_model_is_replayed_as_the_same_version(project):
 def test_local_weights_are_used_and_watched(project):
     state = load_file(fetch_weights(VIT))
     save_file(state, project / "start.safetensors")
-    configure(project, train={"weights": "start.safetensors", "method": "linear"})
+    configure(project, train=PRETRAINED | {"weights": "start.safetensors", "method": "linear"})
     assert vitrail(project, "evaluate").code == 0
     state["norm.bias"] += 1
     save_file(state, project / "start.safetensors")
@@ -130,6 +130,7 @@ def test_local_weights_are_used_and_watched(project):
 
 @pytest.mark.parametrize(("study", "count"), [("starts", 6), ("groups", 3)])
 def test_a_comparison_uses_the_validation_patients_and_keeps_no_model(project, study, count):
+    configure(project, train=PRETRAINED if study == "starts" else {})
     result = vitrail(project, "compare", study)
     assert len({arm["value"] for arm in result.json["arms"]}) > 1
     validation = vitrail(project, "audit").json["patients"]["everyone"]["validation"]
@@ -145,7 +146,7 @@ def test_a_comparison_uses_the_validation_patients_and_keeps_no_model(project, s
     [
         ({"model": "vit_tiny_patch16_22"}, "Did you mean `vit_tiny_patch16_224"),
         ({"model": "vit_tiny_patch16_224.nope"}, "expected the name of a timm model"),
-        ({"image_size": 40}, "expected a multiple of 16"),
+        ({"image_size": 40}, "expected a multiple of 32"),
         ({"model": "monai_vit"}, "takes one volume a case"),
         ({"weights": "params.yaml"}, "expected weights of"),
         ({"model": "test_resnet", "pretrained": False, "method": "lora"}, "LoRA needs linear"),

@@ -52,7 +52,7 @@ def examine(project: Project, mend: bool) -> Iterator[Finding]:
     for name, check in checks.items():
         try:
             yield Finding(name, True, check())
-        except (VitrailError, OSError, ImportError) as error:
+        except Exception as error:  # on a full disk, each library fails in its own way
             hint = " Install vitrail again." * isinstance(error, ImportError)
             yield Finding(name, False, f"{error}{hint}")
 
