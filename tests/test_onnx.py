@@ -1,5 +1,11 @@
 """A model outside vitrail: as ONNX, and under MLflow's own server."""
 
+from vitrail.networks.backbone import build_encoder
+from vitrail.models.scrambling import Scrambling
+from vitrail.errors import InputError
+from copy import deepcopy
+import torch
+import PIL.Image
 import base64
 import json
 import os
@@ -82,3 +88,30 @@ def test_mlflow_serves_the_champion(first_run, batches, tmp_path):
     assert served["p_opacity"] == pytest.approx(
         pd.read_csv(tmp_path / "p.csv").p_opacity[0], abs=1e-6
     )
+
+
+def test_scrambled_images_look_like_none_and_score_as_the_plain(released, batches):
+    images, out = batches / "usual/images", released / "sent"
+    result = vitrail(released, "obfuscate", images, "--out", out)
+    assert result.code == 0, result.text
+    assert "expected a name that no folder" in vitrail(released, "obfuscate", images, "--out", out).text
+    vitrail(released, "predict", images, "--out", "plain.csv")
+    table = pd.read_csv(released / "sent.csv").merge(pd.read_csv(released / "plain.csv"))
+    assert len(table) == len(list(images.iterdir())) == len(list(out.iterdir())) - 1
+    pixels = [np.array(PIL.Image.open(out / own))[..., None] for own in table.file]
+    session = onnxruntime.InferenceSession(out / "model.onnx")
+    scores = np.array([session.run(None, {"pixels": own})[0] for own in pixels])
+    assert scores == pytest.approx(table.filter(regex="^p_").to_numpy(), abs=0.02)
+    assert abs(np.corrcoef(pixels[0][1:].ravel(), pixels[0][:-1].ravel())[0, 1]) < 0.2
+
+
+def test_only_the_vit_with_the_same_key_reads_a_scrambled_frame():
+    torch.manual_seed(0)
+    plain, frame = build_encoder("test_vit", 64).eval(), torch.rand(3, 64, 64)
+    scrambled = Scrambling.of(plain, b"a").scrambled(frame.numpy()).transpose(2, 0, 1)
+    for key in (b"a", b"b"):
+        Scrambling.of(plain, key).adapt(adapted := deepcopy(plain))
+        found = adapted(torch.from_numpy(scrambled)[None])
+        assert torch.allclose(found, plain(frame[None]), atol=1e-4) == (key == b"a")
+    with pytest.raises(InputError, match="Only a plain ViT"):
+        Scrambling.of(build_encoder("test_resnet", 64), b"a")

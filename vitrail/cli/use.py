@@ -1,4 +1,4 @@
-"""`predict`, `search`, `serve`, `token`, `fetch`, and `export` of a model."""
+"""`predict`, `search`, `serve`, `token`, `fetch`, `obfuscate`, and `export` of a model."""
 
 from argparse import Namespace
 
@@ -97,6 +97,19 @@ def export_model(args: Namespace) -> Reply:
     if (served := result["difference_as_served"]) is not None:
         lines.append(f"This machine serves in bfloat16, and those scores are within {served:.1g}.")
     return Reply(result, lines)
+
+
+def obfuscate(args: Namespace) -> Reply:
+    from vitrail.steps.obfuscate import obfuscate as scramble
+
+    result = scramble(Project.at("."), args.input, args.out, args.model)
+    lines = [
+        f"Wrote {counted(result['images'], 'scrambled image')} and a model for them to "
+        f"{result['out']}. Keep {result['index']}, which says what each was.",
+        "This is obfuscation, and no encryption. Treat them as patient data.",
+        *(f"Left out: {file}" for file in result["unreadable"]),
+    ]
+    return Reply(result, lines, InputError.exit_code if result["unreadable"] else 0)
 
 
 def export_encoder(args: Namespace) -> Reply:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -23,9 +23,25 @@ from vitrail.project.layout import Project
 from vitrail.project.shelf import published
 from vitrail.release.ledger import read_ledger
 
+if TYPE_CHECKING:
+    from vitrail.models.pooled_predictor import PooledPredictor
+
 TOLERANCE = 0.005  # of a probability. Resizing in another library moves some pixels by one level.
 _CASES = 64
 _TAKES = {"uint8": "8-bit pixels", "uint16": "16-bit pixels", "int16": "Hounsfield units"}
+
+
+def portable_predictor(project: Project, version: int, identity: str) -> "PooledPredictor":
+    """In full precision."""
+    bundle = Bundle.load(folder := published(project, identity), identity)
+    if bundle.preprocessing["layout"] != "image" or not bundle.kind.portable:
+        raise InputError(
+            f"Version {version} is no classifier of single images, and only those "
+            "can be written as ONNX. Use `vitrail serve`, or its MLflow model."
+        )
+    from vitrail.models.predictor import load_predictor
+
+    return cast("PooledPredictor", load_predictor(folder, identity, True))
 
 
 def export_onnx(project: Project, out: Path, model: str = "@champion") -> Json:
@@ -33,21 +49,14 @@ def export_onnx(project: Project, out: Path, model: str = "@champion") -> Json:
     ledger = read_ledger(project)
     identity = ledger.identity(version := ledger.resolve(model))
     project.require_free(out, ".onnx", "--out")
-    bundle = Bundle.load(published(project, identity), identity)
-    if bundle.preprocessing["layout"] != "image" or not bundle.kind.portable:
-        raise InputError(
-            f"Version {version} is no classifier of single images, and only those "
-            "can be written as ONNX. Use `vitrail serve`, or its MLflow model."
-        )
+    bundle = (exact := portable_predictor(project, version, identity)).bundle
     note_access(project, "export a model", required=False, version=version)
     import onnxruntime
 
     from vitrail.models.onnx_export import INPUT, to_onnx
-    from vitrail.models.pooled_predictor import PooledPredictor
     from vitrail.models.predictor import Predictor, load_predictor
     from vitrail.networks.device import has_bf16
 
-    exact = cast(PooledPredictor, load_predictor(published(project, identity), identity, True))
     paths = _some_sources(project)
     dtype = Counter(image.pixels.dtype for image in _images(paths)).most_common(1)[0][0]
     about = {"version": version, "bundle": identity, "kind": bundle.kind.record()}
