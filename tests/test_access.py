@@ -62,7 +62,11 @@ CASES = {
     "a token that lasts too long": (lambda s: token(s, 30 * 86400), {}, 401),
     "an altered token": (altered, {}, 401),
     "an unsigned token": (lambda s: jwt.encode(claims(s), None, "none"), {}, 401),
-    "a token with another key": (lambda s: jwt.encode(claims(s), jwt.Key.load("k" * 32, "HS256"), "HS256"), {}, 401),
+    "a token with another key": (
+        lambda s: jwt.encode(claims(s), jwt.Key.load("k" * 32, "HS256"), "HS256"),
+        {},
+        401,
+    ),
     "the shared token": (lambda s: TOKEN, {}, 401),
     "a site that no rule has": (lambda s: token(s, site=["east"]), {"site": "east"}, 403),
     "a case of another site": (token, {"site": "south"}, 403),

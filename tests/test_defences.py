@@ -7,7 +7,7 @@ import pandas as pd
 import PIL.Image
 import pytest
 import torch
-from helpers import PRETRAINED, QUICK, configure, findings, new_project, vitrail
+from helpers import PRETRAINED, QUICK, configure, findings, new_project, query, vitrail
 from scipy import ndimage
 from scipy.stats import norm
 
@@ -105,6 +105,9 @@ def test_membership_flags_a_memorising_model_and_clears_a_private_one(tmp_path):
     assert [own["group"] for own in told["cost"]] == [{}, {"sex": "female"}, {"sex": "male"}]
     assert "differential privacy, at epsilon" in card(project)
     assert "epsilon" in str(read_ledger(Project.at(project)))
+    vitrail(project, "export", "--out", "own.safetensors", "--model", 1)
+    configure(project, train={"weights": "own.safetensors"})
+    assert "this project trained them" in vitrail(project, "evaluate").text
 
 
 @pytest.mark.parametrize(("epsilon", "steps"), [(1, 10), (8, 100)])
@@ -154,6 +157,10 @@ def test_a_trigger_is_found_by_the_audit_and_the_gate_and_only_if_it_is_there(tm
     assert sum(wanted) == bool(poisoned), told
     (gate,) = gates(vitrail(project, "gate"), "backdoor")
     assert gate["verdict"] == ("fail" if poisoned else "pass"), gate["message"]
+    source = vitrail(project, "evaluate").json["backdoors"]["trials"][0]["case"]
+    kept = query(project / ".vitrail/project.db", "SELECT content FROM records")
+    assert len(source) == 64
+    assert source[:12] not in card(project) + str(kept) + str(read_ledger(Project.at(project)))
 
 
 @pytest.mark.parametrize("case", ["in every class", "in one patient", "a vignette"])
@@ -176,6 +183,7 @@ def test_what_recurs_for_a_plain_reason_is_no_trigger(case):
         ({"train": {"privacy": {"epsilon": 8}, "method": "lora"}}, "train.method"),
         ({"train": {"privacy": {"epsilon": 8, "delta": 0.01}}}, "train.privacy.delta"),
         ({"train": {"adversarial": 2, "method": "linear"}}, "an encoder that learns"),
+        ({"gates": {"robustness": {"ppv": 0.5}}}, "follows prevalence"),
         ({"gates": {"robustness": {"calibration_error": 0.1}}}, "gates.calibration"),
     ],
 )

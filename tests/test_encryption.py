@@ -1,8 +1,9 @@
+import json
 import shutil
 import subprocess
 
 import pytest
-from helpers import BIN, configure, tree_digest, vitrail
+from helpers import BIN, configure, read_manifest, tree_digest, vitrail
 
 from vitrail.backends.sealing import SIGNATURE, add_key
 
@@ -76,3 +77,28 @@ def test_a_remote_is_encrypted_rotated_and_never_plain_again(released, tmp_path)
 def test_keys_may_not_lie_where_git_could_take_them(released):
     configure(released, encryption={"keys": "keys.txt"})
     assert "outside the project" in vitrail(released, "rekey").text
+
+
+def test_stray_plain_copies_stop_a_withdrawal_until_they_are_encrypted(released, tmp_path):
+    remote, keys = tmp_path / "remote", tmp_path / "keys"
+    subprocess.run([BIN / "dvc", "remote", "add", "-d", "store", remote], cwd=released, check=True)
+    configure(released, encryption={"keys": str(keys)})
+    assert vitrail(released, "rekey").code == vitrail(released, "push").code == 0
+    subprocess.run([BIN / "dvc", "push"], cwd=released, check=True)
+    patient = read_manifest(released).patient_id[0]
+    assert "unencrypted copies too" in vitrail(released, "withdraw", patient).text
+    for listing in remote.glob("files/md5/*/*.dir"):
+        if b"shards/" in (content := listing.read_bytes()):  # as a withdrawal would leave it
+            others = (own["md5"] for own in json.loads(content) if "shards/" not in own["relpath"])
+            for own in (listing, *(remote / f"files/md5/{n[:2]}/{n[2:]}" for n in others)):
+                own.unlink(missing_ok=True)
+    shards = {own.read_bytes() for own in released.glob("artifacts/ingest/shards/*")}
+    assert shards & set(contents(remote))
+    assert vitrail(released, "rekey").code == vitrail(released, "withdraw", patient).code == 0
+    assert not shards & set(contents(remote))
+
+    old = keys.read_text()
+    add_key(keys)
+    assert vitrail(released, "push").code == 0
+    keys.write_text(old)
+    assert "a key that this machine lacks" in vitrail(released, "pull").text

@@ -1,29 +1,29 @@
 """A model outside vitrail: as ONNX, and under MLflow's own server."""
 
-from vitrail.networks.backbone import build_encoder
-from vitrail.models.scrambling import Scrambling
-from vitrail.errors import InputError
-from copy import deepcopy
-import torch
-import PIL.Image
 import base64
 import json
 import os
 import subprocess
 from contextlib import suppress
+from copy import deepcopy
 
 import numpy as np
 import onnxruntime
 import pandas as pd
+import PIL.Image
 import pytest
 import requests
+import torch
 from helpers import BIN, eventually, free_port, vitrail
 
 from vitrail.data.decode import decode
 from vitrail.data.decode.capping import capped
+from vitrail.errors import InputError
 from vitrail.imaging.image import Image
 from vitrail.models.onnx_resize import resizing
 from vitrail.models.preprocessing import Preprocessing
+from vitrail.models.scrambling import Scrambling
+from vitrail.networks.backbone import build_encoder
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.int16])
@@ -94,7 +94,10 @@ def test_scrambled_images_look_like_none_and_score_as_the_plain(released, batche
     images, out = batches / "usual/images", released / "sent"
     result = vitrail(released, "obfuscate", images, "--out", out)
     assert result.code == 0, result.text
-    assert "expected a name that no folder" in vitrail(released, "obfuscate", images, "--out", out).text
+    assert (
+        "expected a name that no folder"
+        in vitrail(released, "obfuscate", images, "--out", out).text
+    )
     vitrail(released, "predict", images, "--out", "plain.csv")
     table = pd.read_csv(released / "sent.csv").merge(pd.read_csv(released / "plain.csv"))
     assert len(table) == len(list(images.iterdir())) == len(list(out.iterdir())) - 1

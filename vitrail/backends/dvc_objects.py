@@ -167,7 +167,8 @@ class Stores:
                 f"{sealed.title} has files from before encryption. Run `vitrail rekey`."
             )
         self.require_keys(sealed := sealed.under("", keys))
-        if not sealed.has(KEY_CHECK):
+        # Machines that lack the key that this one writes with must stop here.
+        if sealed.under("", Keys(keys.identities[:1])).read(KEY_CHECK) is None:
             sealed.write(KEY_CHECK, KEY_CHECK.encode())
         return ObjectStore(sealed)
 

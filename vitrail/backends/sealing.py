@@ -1,6 +1,8 @@
 """Authenticated encryption of what leaves the machine, in the age format."""
 
 import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -79,6 +81,16 @@ def keys_path(root: Path) -> Path | None:
 
 def keys_of(root: Path) -> Keys | None:
     return Keys.read(path) if (path := keys_path(root)) else None
+
+
+@contextmanager
+def using(path: Path | None) -> Iterator[None]:
+    """The keys in that file, wherever params.yaml says that they are."""
+    with ExitStack() as stack:
+        if path and not os.environ.get(VARIABLE, "").strip():
+            os.environ[VARIABLE] = "\n".join(map(str, Keys.read(path).identities))
+            stack.callback(os.environ.pop, VARIABLE)
+        yield
 
 
 def add_key(path: Path) -> None:

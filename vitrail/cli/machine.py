@@ -24,7 +24,8 @@ def doctor(args: Namespace) -> Reply:
 
 
 def weights(args: Namespace) -> Reply:
-    from vitrail.networks.backbone import fetch_weights
+    from vitrail.networks.backbone import describe, fetch_weights
+    from vitrail.networks.pins import PINS, require_digest
 
     project = Project(Path.cwd())
     if args.out:
@@ -34,9 +35,13 @@ def weights(args: Namespace) -> Reply:
         raise InputError(
             f"{name or 'train.model'} has no pretrained weights, so there is nothing to fetch."
         )
+    require_digest(path, PINS.get(str(describe(name).hf_hub_id)), "copy that file yourself")
     lines = [f"The weights of {name} are at {path}."]
     if args.out:
         write_bytes(args.out, path.read_bytes())
         path = args.out
-        lines = [f"Wrote {path}. On a machine with no internet, name it in train.weights."]
+        lines = [
+            f"Wrote {path}. On a machine with no internet, name it in train.weights, and give "
+            f"{sha256_file(path)} as train.sha256."
+        ]
     return Reply({"model": name, "path": str(path), "sha256": sha256_file(path)}, lines)

@@ -33,7 +33,10 @@ def shareable(evaluation: Evaluation, key: Key) -> Evaluation:
         for own in evaluation.estimates
         if len(own.group) < 2 or own.patients >= RARE
     ]
-    return replace(evaluation, estimates=estimates)
+    details = dict(evaluation.details)
+    if found := details.get("backdoors"):  # a file's hash would prove that it was trained on
+        details["backdoors"] = found | {"trials": [own | {"case": ""} for own in found["trials"]]}
+    return replace(evaluation, estimates=estimates, details=details)
 
 
 def keep_aggregates(project: Project, evaluation: Evaluation, key: Key) -> Json:

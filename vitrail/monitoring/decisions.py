@@ -58,13 +58,15 @@ class DecisionLog(PredictionLog):
         )
 
     def busiest_hour(self, subject: str, before: float) -> int:
+        """That caller's or, if it is new, that of all callers together."""
         own = decisions.c
         hours = sql.select((own.time // _HOUR).label("hour"), own.requests)
-        hours_ = hours.where(
-            own.subject == subject, own.time.between(before - _USUAL_DAYS * DAY, before)
-        ).subquery()
-        totals = sql.select(sql.func.sum(hours_.c.requests).label("count")).group_by(hours_.c.hour)
-        return int(max((row["count"] for row in self._select(totals)), default=0))
+        hours = hours.where(own.time.between(before - _USUAL_DAYS * DAY, before))
+        for part in (hours.where(own.subject == subject).subquery(), hours.subquery()):
+            totals = sql.select(sql.func.sum(part.c.requests).label("count")).group_by(part.c.hour)
+            if rows := self._select(totals):
+                return int(max(row["count"] for row in rows))
+        return 0
 
 
 def suspicious(log: DecisionLog, now: float) -> Iterator[Json]:

@@ -28,4 +28,6 @@ def issue(
 ) -> str:
     now, name = int(time.time()), own_name(project)
     claims = {"iss": name, "aud": name, "sub": subject, "iat": now, "exp": now + int(seconds)}
-    return jwt.encode(claims | dict(attributes), jwt.Key.load(token_key(project), ALGORITHM), ALGORITHM)
+    return jwt.encode(
+        claims | dict(attributes), jwt.Key.load(token_key(project), ALGORITHM), ALGORITHM
+    )

@@ -90,7 +90,7 @@ def find_backdoors(
     predictor: PooledPredictor, training: Sequence[Any], targets: pd.Series, others: Sequence[Any]
 ) -> Json:
     """`training` and `others` have each case's images. Trials are in order of their effect."""
-    kind, trials = predictor.kind, []
+    kind, trials, untried = predictor.kind, [], set[str]()
     assert isinstance(kind, LabelKind)
     search, random = Search(predictor, kind), np.random.default_rng(0)
     chosen = np.sort(random.permutation(len(training))[:_MOST_SCREENED])
@@ -107,4 +107,7 @@ def find_backdoors(
         if len(own := np.flatnonzero(called[:, class_] != has)[:_HOSTS]) >= _LEAST_HOSTS:
             found = search.trial(frames[place], class_, has, [hosts[n] for n in own])
             trials.append(found | {"case": int(chosen[place])})
-    return {"screened": len(frames), "trials": sorted(trials, key=lambda own: -own["swayed"])}
+        else:
+            untried.add(kind.classes[class_])
+    trials.sort(key=lambda own: -own["swayed"])
+    return {"screened": len(frames), "trials": trials, "untried": sorted(untried)}

@@ -183,6 +183,12 @@ class Claims:
                 yield self._not_run("robustness", required=True)
             for own in found[1:]:  # the first is without any
                 yield Claim("robustness", own, limit, f"Under {own.group['attack']}")
+            if found and (classes := list(found[0].left_out)):
+                message = (
+                    f"Too few attacked patients have {some(classes)}. Raise split.test, or "
+                    "evaluation.attack.cases."
+                )
+                yield Gate("robustness", "insufficient", message, metric)
         if limit := self.policy["membership"]:
             found = self.evaluation.select("attack", "membership_auroc")
             yield (
@@ -196,20 +202,24 @@ class Claims:
             return
         if not self.evaluation.has_model:
             yield self._not_run("backdoor", required=True)
-        elif not (found := self.evaluation.details.get("backdoors", {"trials": []}))["trials"]:
-            message = (
-                "It takes single images, and validation cases that the model calls differently."
-            )
-            yield Gate("backdoor", "insufficient", message)
-        else:
-            worst = found["trials"][0]
+            return
+        if not (found := self.evaluation.details.get("backdoors")):
+            yield Gate("backdoor", "insufficient", "It takes single images.")
+            return
+        for worst in found["trials"][:1]:
             message = (
                 f"Of {counted(found['screened'], 'training image')}, the most telling small part "
-                f"({worst['place'][0]:.0%} across and {worst['place'][1]:.0%} down in source "
-                f"{worst['case']}) changes the call of `{worst['class']}` in "
-                f"{worst['swayed']:.0%} of other images. From {SWAYED:.0%}, it counts as a trigger."
+                f"({worst['place'][0]:.0%} across and {worst['place'][1]:.0%} down) changes the "
+                f"call of `{worst['class']}` in {worst['swayed']:.0%} of other images. From "
+                f"{SWAYED:.0%}, it counts as a trigger."
             )
             yield Gate("backdoor", "fail" if worst["swayed"] >= SWAYED else "pass", message)
+        if found["untried"]:
+            message = (
+                f"A suspect for {some(found['untried'])} could not be tried: the model calls "
+                "nearly all validation images alike. Raise split.validation."
+            )
+            yield Gate("backdoor", "insufficient", message)
 
     def _latency(self) -> Iterator[Item]:
         if (limit := self.policy["latency_ms"]) is None:

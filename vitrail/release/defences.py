@@ -11,6 +11,7 @@ import pandas as pd
 import torch
 
 from vitrail.data.store import Store
+from vitrail.evidence.provenance import RARE
 from vitrail.files import Json
 from vitrail.kinds.labels import LabelKind
 from vitrail.kinds.scored_labels import ScoredLabels
@@ -21,7 +22,7 @@ from vitrail.release.backdoors import find_backdoors
 from vitrail.stats.estimates import Engine, Estimate
 
 MEMBERSHIP = "membership_auroc"
-_MOST_MEMBERS = 2000  # patients
+_MOST_MEMBERS, _LEAST_ATTACKED = 2000, 20  # patients, and cases of a class
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,11 @@ class Adversary:
 
     def attacks(self, settings: Json) -> Iterator[Estimate]:
         """Levels on some test cases, as they are and under each attack."""
-        places = np.sort(
-            np.random.default_rng(0).permutation(len(self.tested.targets))[: settings["cases"]]
-        )
+        order = np.random.default_rng(0).permutation(len(self.tested.targets))
+        has = self.kind.strata(self.tested.targets).to_numpy()[order]
+        # A rare class must not drop out, so each is topped up.
+        early = (has & (has.cumsum(axis=0) <= _LEAST_ATTACKED)).any(axis=1)
+        places = np.sort(order[early | (np.arange(len(order)) < settings["cases"])])
         clean, network = self.tested.only(places), deepcopy(self.predictor.network).float()
         inputs = self.store.inputs_of(self.sides["test"].iloc[places])
         cases = [
@@ -72,11 +75,12 @@ class Adversary:
         )
         cases = pd.concat([members, self.sides["test"]], ignore_index=True)
         truth, chances = self.kind.strata(cases.target).to_numpy(), self.kind.scores_in(results)
-        fit = pd.Series(np.log(np.where(truth, chances, 1 - chances).clip(min=1e-300)).sum(axis=1))
         # Some labels are easy for everyone, so each is ranked among its like.
-        ranks = (fit.groupby(cases.target).rank() - 0.5) / fit.groupby(cases.target).transform(
-            "size"
+        has, lacks = (
+            (own.rank() - 0.5) / own.count()
+            for own in (pd.DataFrame(chances).where(truth), pd.DataFrame(-chances).where(~truth))
         )
+        ranks = has.mean(axis=1).fillna(lacks.mean(axis=1))
         patients = cases.assign(rank=ranks).groupby("unit").agg({"rank": "mean", "side": "first"})
         known = (patients.side == "train").to_numpy()[:, None]
         scored = ScoredLabels(
@@ -93,7 +97,7 @@ class Adversary:
             self.store.inputs_of(self.sides["validation"]),
         )
         for own in found["trials"]:  # as `lineage --sources` lists it
-            own["case"] = training.source.iloc[own["case"]][:12]
+            own["case"] = training.source.iloc[own["case"]]
         return found
 
     def privacy_cost(self, groups: pd.DataFrame) -> list[Json]:
@@ -118,7 +122,8 @@ class Adversary:
         estimates = list(engine.overall(["change"], plain))
         for name, values in groups.items():
             estimates += engine.by_group(name, values, ["firm change"], plain)
-        return [own.summary() for own in estimates if own.name == kind.headline]
+        shown = [own for own in estimates if own.patients >= RARE or not own.group]
+        return [own.summary() for own in shown if own.name == kind.headline]
 
     def _features(self, inputs: Sequence[Any]) -> torch.Tensor:
         parts = in_parts(map(self.predictor.prepare, inputs))

@@ -3,11 +3,12 @@
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
+from safetensors import SafetensorError, safe_open
 
 from vitrail.data.digests import Cache, digest_sources
 from vitrail.data.split import sides_in_use
@@ -126,7 +127,19 @@ def _starting_weights(project: Project, recipe: Recipe, part: str | None) -> Pat
         )
     if not (path := project.root / Path(recipe.weights).expanduser()).is_file():
         raise InputError(f"params.yaml: train.weights: expected a file at {path}, found none.")
+    if recipe.privacy:
+        _require_no_own_model(project, path)
     return path
+
+
+def _require_no_own_model(project: Project, path: Path) -> None:
+    ledger = read_ledger(project)
+    with suppress(SafetensorError), safe_open(path, "np") as file:
+        if (file.metadata() or {}).get("bundle") in map(ledger.identity, ledger.models):
+            raise InputError(
+                "params.yaml: train.weights: this project trained them, so they hold its patients "
+                "beyond what train.privacy covers. Start from public weights."
+            )
 
 
 def _require_pinned(project: Project, train: Json, recipe: Recipe, part: str, path: Path) -> None:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from vitrail.backends import sealing
 from vitrail.backends.dvc_objects import stores
 from vitrail.errors import InputError
 from vitrail.files import Json
@@ -38,10 +39,11 @@ def restore(backup: Path, folder: Path, keys: Path | None = None) -> Json:
             "and then move the project to an empty one with `vitrail init`."
         )
     make_ready(project := unpack(backup, folder, keys))
-    list(settle(project))
-    with stores(project.root) as own:
-        restore_outputs(own)
-    withdrawals = resume(project)
+    with sealing.using(keys):
+        list(settle(project))
+        with stores(project.root) as own:
+            restore_outputs(own)
+        withdrawals = resume(project)
     return {
         "project": str(project.root),
         "champion": read_ledger(project).champion,

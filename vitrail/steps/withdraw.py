@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from vitrail.backends.dvc import holding
-from vitrail.backends.dvc_objects import stores
+from vitrail.backends.dvc_objects import KEY_CHECK, stores
 from vitrail.erasure.places import Places
 from vitrail.erasure.traces import Traces
 from vitrail.erasure.uses import uses_of
@@ -15,6 +15,7 @@ from vitrail.problem.config import load_config
 from vitrail.project.access import note_access
 from vitrail.project.key import load_key
 from vitrail.project.layout import Project
+from vitrail.project.outputs import own_objects
 from vitrail.project.setup import make_ready, require_state
 from vitrail.release import withdrawn
 from vitrail.release.ledger import Decider, read_ledger, record
@@ -30,6 +31,9 @@ def _searched(project: Project, patient: str, remotes: bool) -> Iterator[tuple[P
     traces = Traces(load_key(project), patient, set(known["sources"]))
     with PredictionLog(project) as log, stores(project.root) as own:
         places = Places(project, config, log, [own.cache, *(own.remotes if remotes else [])])
+        for plain, sealed in own.both_ways() if remotes else []:
+            if sealed.has(KEY_CHECK) and own_objects(plain, project):
+                raise InputError(f"{sealed.title} has unencrypted copies too. Run `vitrail rekey`.")
         places.learn(traces)
         yield places, traces
 

@@ -3,11 +3,11 @@
 import os
 
 from vitrail.backends import sealing
-from vitrail.backends.dvc_objects import KEY_CHECK, Folder, ObjectStore, stores
+from vitrail.backends.dvc_objects import KEY_CHECK, Folder, ObjectStore, md5_of, stores
 from vitrail.errors import CheckFailed, InputError
 from vitrail.files import Json
 from vitrail.project.layout import Project
-from vitrail.project.outputs import own_objects
+from vitrail.project.outputs import outputs_in, own_objects
 from vitrail.project.shelf import shelf_in
 
 
@@ -47,7 +47,11 @@ def _renew(folder: Folder) -> int:
 
 def _move(plain: ObjectStore, sealed: Folder, project: Project) -> int:
     """What was pushed before encryption was set. Objects that other projects share stay too."""
-    target, ours = ObjectStore(sealed), own_objects(plain, project)
+    # After a withdrawal or a push that was cut off, no listing names some shards.
+    shards = {md5_of(own.read_bytes()) for own in project.artifact("ingest").glob("shards/*")}
+    others = (own.values() for own in outputs_in(plain, project)[1].values())
+    stray = (shards & plain.oids()).difference(*others)
+    target, ours = ObjectStore(sealed), [*stray, *own_objects(plain, project)]
     needed = {
         *ours,
         *(own for oid in ours if oid.endswith(".dir") for own in plain.listing(oid).values()),

@@ -1,7 +1,7 @@
 """A linear head under differential privacy, in which one patient is the unit that is hidden."""
 
 import math
-import secrets
+import os
 import warnings
 from dataclasses import replace
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from scipy.special import ndtri
 from torch import Tensor, nn
 
 from vitrail.errors import InputError, needing
@@ -42,6 +43,12 @@ def noise_for(epsilon: float, delta: float, steps: int) -> tuple[float, float]:
         return float(noise), float(accountant.get_epsilon(delta))
 
 
+def _secret_normal(count: int) -> Tensor:
+    """From the operating system. torch's generator has 2**32 seeds, which could all be tried."""
+    uniform = ((np.frombuffer(os.urandom(8 * count), np.uint64) >> 12) + 0.5) / 2**52
+    return torch.from_numpy(ndtri(uniform))
+
+
 def fit_head(
     head: nn.Linear,
     kind: PooledKind,
@@ -55,6 +62,12 @@ def fit_head(
     with needing("privacy"):
         from opacus import GradSampleModule
         from opacus.optimizers import DPOptimizer
+
+    class Secretive(DPOptimizer):  # type: ignore[misc]
+        def add_noise(self) -> None:
+            for own in self.params:
+                drawn = self.noise_multiplier * self.max_grad_norm * _secret_normal(own.numel())
+                own.grad = (own.summed_grad.double() + drawn.view_as(own)).float()
 
     centre, (variances, axes) = public.mean(dim=0), torch.linalg.eigh(public.T.cov())
     whitening = axes / (variances + _RIDGE * variances.mean()).sqrt()
@@ -72,17 +85,13 @@ def fit_head(
     model: Any = layer
     optimiser: Any = torch.optim.SGD(layer.parameters(), _RATE, _MOMENTUM)
     if noise is not None:
-        # A seed on record would let anyone take the noise off again.
-        secret = torch.Generator().manual_seed(secrets.randbits(63))
         model = GradSampleModule(layer, loss_reduction="sum")
-        optimiser = DPOptimizer(
+        optimiser = Secretive(
             optimiser,
             noise_multiplier=noise,
             max_grad_norm=_CLIP,
             expected_batch_size=None,
             loss_reduction="sum",
-            generator=secret,
-            secure_mode=True,
         )
     for step in range(steps):
         optimiser.param_groups[0]["lr"] = _RATE * (1 - step / steps) / len(places)
