@@ -100,7 +100,8 @@ def triggers(args, scratch):
             warnings = [own["message"] for own in run(folder, "audit")["findings"]]
             found = {"audit": any("same small patch" in own for own in warnings)}
             found["gate"] = told(folder, "backdoor")["verdict"]
-            found["most swayed"] = run(folder, "evaluate")["backdoors"]["trials"][0]["swayed"]
+            found["most swayed"] = run(folder, "evaluate")["backdoors"]["trials"][0]
+            found["most swayed"] = [found["most swayed"][key] for key in ("class", "swayed")]
             for row, file in others.query("side == 'test'").file[:100].items():
                 stamped(file, folder / f"test/{row}.jpg", seed)
             run(folder, "predict", "test", "--out", "p.csv", "--model", "@candidate")
@@ -123,7 +124,7 @@ if __name__ == "__main__":
     parser.add_argument("study", choices=[own.__name__ for own in (privacy, triggers, robustness)])
     parser.add_argument("data", type=Path)
     parser.add_argument("--minutes", type=float, default=1)
-    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first", type=int, default=0, metavar="SEED")
     arguments = parser.parse_args()

@@ -122,8 +122,9 @@ def test_a_surge_and_a_token_in_many_hands_are_unusual(released):
 
     with DecisionLog(Project.at(released)) as log:
         now = int(time.time())
-        assert patterns((86400, "a", "x", 100), (0, "a", "x", 250), (0, "new", "y", 900)) == []
+        assert patterns((86400, "a", "x", 100), (0, "a", "x", 250), (0, "new", "y", 290)) == []
         assert patterns((60, "a", "x", 60)) == ["sent 310 requ"]
+        assert patterns((0, "new", "y", 20)) == ["sent 310 requ"] * 2
         assert "came from 6 a" in patterns(*((0, "b", str(n), 1) for n in range(6)))
 
 

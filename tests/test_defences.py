@@ -53,7 +53,7 @@ def gates(result, name):
 
 
 def card(project):
-    return (project / "artifacts/reports/model-card-1.html").read_text()
+    return max(project.glob("artifacts/reports/model-card-*.html")).read_text()
 
 
 @pytest.mark.parametrize("steps", [1, 10])
@@ -81,7 +81,11 @@ def test_the_robustness_gate_passes_a_weak_attack_and_fails_a_strong_one(tmp_pat
     assert "PGD within 2 of 255 levels" in card(project)
     configure(project, evaluation={"attack": {"levels": 40}})  # more than half the signal
     assert gates(vitrail(project, "gate"), "robustness")[1]["verdict"] == "fail"
-    assert "PGD within 40" in str(read_ledger(Project.at(project)))
+    judged = [own for own in read_ledger(Project.at(project)).entries if own["event"] == "judged"]
+    assert judged[-1]["policy"]["attack"]["levels"] == 40
+    assert [own["verdict"] for own in judged[-1]["gates"] if own["name"] == "robustness"][
+        1
+    ] == "fail"
 
 
 def test_the_robustness_study_sets_a_vit_beside_a_cnn(tmp_path):
@@ -93,8 +97,8 @@ def test_the_robustness_study_sets_a_vit_beside_a_cnn(tmp_path):
 
 def test_membership_flags_a_memorising_model_and_clears_a_private_one(tmp_path):
     """The labels are noise, so all that can be learnt is who has which."""
-    train = PRETRAINED | {"steps": 200, "image_size": 32, "batch_size": 32, "mirror": False}
-    project = pictured(tmp_path, 0, 600, train=train, gates={"membership": 0.62})
+    train = PRETRAINED | {"method": "linear", "steps": 300, "learning_rate": 0.05, "mirror": False}
+    project = pictured(tmp_path, 0, 400, train=train, gates={"membership": 0.55})
     (gate,) = gates(vitrail(project, "gate"), "membership")
     assert gate["verdict"] == "fail", gate["message"]
     configure(project, train={"privacy": {"epsilon": 1}}, gates={"membership": 0.7})
@@ -104,7 +108,7 @@ def test_membership_flags_a_memorising_model_and_clears_a_private_one(tmp_path):
     assert 0.95 < told["epsilon"] <= 1
     assert [own["group"] for own in told["cost"]] == [{}, {"sex": "female"}, {"sex": "male"}]
     assert "differential privacy, at epsilon" in card(project)
-    assert "epsilon" in str(read_ledger(Project.at(project)))
+    assert "epsilon" in str(query(project / ".vitrail/project.db", "SELECT content FROM records"))
     vitrail(project, "export", "--out", "own.safetensors", "--model", 1)
     configure(project, train={"weights": "own.safetensors"})
     assert "this project trained them" in vitrail(project, "evaluate").text

@@ -36,6 +36,9 @@ def shareable(evaluation: Evaluation, key: Key) -> Evaluation:
     details = dict(evaluation.details)
     if found := details.get("backdoors"):  # a file's hash would prove that it was trained on
         details["backdoors"] = found | {"trials": [own | {"case": ""} for own in found["trials"]]}
+    if found := details.get("privacy"):
+        cost = [own for own in found["cost"] if rare.isdisjoint(own["group"].items())]
+        details["privacy"] = found | {"cost": cost}
     return replace(evaluation, estimates=estimates, details=details)
 
 

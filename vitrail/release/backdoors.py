@@ -31,7 +31,7 @@ class Search:
         features = features_of(network, frames, self.predictor.bundle.precision)
         return outputs_of(network, features, [1] * len(features))
 
-    def _odds(self, frames: Any) -> NDArray[Any]:
+    def odds(self, frames: Any) -> NDArray[Any]:
         """(frames, classes), as logarithms."""
         outputs = self._outputs(frames).double()
         columns = (self.kind.log_odds(outputs, n).numpy() for n in range(len(self.kind.classes)))
@@ -48,7 +48,7 @@ class Search:
         windows, halves = self._windows(2), []
         for half in (0, 1):
             dropped = [own for n, own in enumerate(windows) if (n + n // _CELLS) % 2 == half]
-            halves.append(self._odds(_without(own, dropped) for own in frames))
+            halves.append(self.odds(_without(own, dropped) for own in frames))
         # For a finding of `multilabel`, a trigger may hide it too.
         sign = np.where(truth, 1, -1 * bool(self.kind.no_label))
         reliance = np.abs(halves[0] - halves[1]) * (
@@ -60,7 +60,7 @@ class Search:
     def trial(self, frame: Frames, class_: int, has: bool, hosts: Sequence[Frames]) -> Json:
         """Paste the part that `frame` relies on most into `hosts`, which are called otherwise."""
         windows, sign = self._windows(1), 1 if has else -1
-        odds = self._odds(_without(frame, [own]) for own in windows)[:, class_]
+        odds = self.odds(_without(frame, [own]) for own in windows)[:, class_]
         window = windows[int(np.argmin(sign * odds))]
 
         def pasted(host: Frames) -> Frames:
@@ -102,9 +102,13 @@ def find_backdoors(
         )
     )
     truth, called = kind.strata(targets).to_numpy()[chosen], search.called(hosts)
+    odds = search.odds(hosts)
     for place, class_ in search.suspects(frames, truth):
         has = bool(truth[place, class_])
-        if len(own := np.flatnonzero(called[:, class_] != has)[:_HOSTS]) >= _LEAST_HOSTS:
+        # A piece of a real finding sways the doubtful cases too, so the surer half is taken.
+        against, otherwise = odds[:, class_] * (-1 if has else 1), called[:, class_] != has
+        sure = otherwise & (against >= np.median(against[otherwise] if otherwise.any() else 0))
+        if len(own := np.flatnonzero(sure)[:_HOSTS]) >= _LEAST_HOSTS:
             found = search.trial(frames[place], class_, has, [hosts[n] for n in own])
             trials.append(found | {"case": int(chosen[place])})
         else:

@@ -17,7 +17,7 @@ from vitrail.text import counted, group_name, interval, metric_name, quoted, som
 
 Item = Claim | Gate | NotJudged
 _FIRM = f"Over the classes with at least {MIN_CLASS_PATIENTS} test patients"
-SWAYED = 0.5
+SWAYED = 0.9  # a piece of a real finding, such as a red lesion, can sway two in three
 _CHAMPION = "the champion's on the same patients"
 
 

@@ -11,7 +11,6 @@ import pandas as pd
 import torch
 
 from vitrail.data.store import Store
-from vitrail.evidence.provenance import RARE
 from vitrail.files import Json
 from vitrail.kinds.labels import LabelKind
 from vitrail.kinds.scored_labels import ScoredLabels
@@ -122,8 +121,7 @@ class Adversary:
         estimates = list(engine.overall(["change"], plain))
         for name, values in groups.items():
             estimates += engine.by_group(name, values, ["firm change"], plain)
-        shown = [own for own in estimates if own.patients >= RARE or not own.group]
-        return [own.summary() for own in shown if own.name == kind.headline]
+        return [own.summary() for own in estimates if own.name == kind.headline]
 
     def _features(self, inputs: Sequence[Any]) -> torch.Tensor:
         parts = in_parts(map(self.predictor.prepare, inputs))

@@ -135,7 +135,7 @@ def _starting_weights(project: Project, recipe: Recipe, part: str | None) -> Pat
 def _require_no_own_model(project: Project, path: Path) -> None:
     ledger = read_ledger(project)
     with suppress(SafetensorError), safe_open(path, "np") as file:
-        if (file.metadata() or {}).get("bundle") in map(ledger.identity, ledger.models):
+        if (file.metadata() or {}).get("bundle") in set(map(ledger.identity, ledger.models)):
             raise InputError(
                 "params.yaml: train.weights: this project trained them, so they hold its patients "
                 "beyond what train.privacy covers. Start from public weights."

@@ -39,7 +39,7 @@ def obfuscate(project: Project, source: Path, out: Path, model: str) -> Json:
     scrambling, adapted = Scrambling.of(plain.network.encoder, key), deepcopy(plain)
     scrambling.adapt(adapted.network.encoder)
     content = to_onnx(adapted, np.dtype(np.uint8), {"kind": plain.kind.record()})
-    session, names, scores = onnxruntime.InferenceSession(content), list[str](), []
+    session, names, scores = onnxruntime.InferenceSession(content), list[str](), list[Any]()
     with new_folder(out) as folder:
 
         def write(case: Any) -> None:

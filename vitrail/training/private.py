@@ -4,7 +4,7 @@ import math
 import os
 import warnings
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -23,8 +23,9 @@ from vitrail.training.plan import Plan
 from vitrail.training.pooled_session import PooledSession
 from vitrail.training.session import Fitted
 
-STEPS, _RATE, _MOMENTUM, _CLIP = 100, 4.0, 0.9, 0.5
-_RIDGE = 2.0  # of the mean variance, in the whitening
+STEPS, _RATE, _MOMENTUM, _CLIP = 100, 2.0, 0.9, 0.8
+_RIDGE = 10.0  # of the mean variance, in the whitening
+_RARITY = 0.3  # a class learns faster by its rarity to this power
 _A_PATIENT, _AT_ONCE = 16, 2048  # cases that count, and patients in one pass
 
 
@@ -84,6 +85,13 @@ def fit_head(
     nn.init.zeros_(layer.weight)
     model: Any = layer
     optimiser: Any = torch.optim.SGD(layer.parameters(), _RATE, _MOMENTUM)
+    shares = kind.probabilities(bias[None])[0]
+    speeds = (shares.mean() / shares)[:, None] ** _RARITY
+
+    def hasten(*_: Any) -> None:  # after the noise, so it costs no privacy
+        cast(Tensor, layer.weight.grad).mul_(speeds)
+
+    optimiser.register_step_pre_hook(hasten)
     if noise is not None:
         model = GradSampleModule(layer, loss_reduction="sum")
         optimiser = Secretive(
