@@ -40,7 +40,7 @@ def lesions(data):
 
 
 def privacy(args, scratch):
-    """To overfit, a model gets only 400 lesions."""
+    """To overfit, a head gets only 400 lesions, and a high learning rate."""
     table = lesions(args.data)
     units = table.lesion_id.drop_duplicates().sample(frac=1, random_state=0)
     sides = dict.fromkeys(units[:400], "train") | dict.fromkeys(units[400:600], "validation")
@@ -50,8 +50,8 @@ def privacy(args, scratch):
     )
     few = {"manifest": str(scratch / "few.csv"), "split": "side"}
     few |= {"root": str(args.data.absolute() / "ham10000")}
-    private, long = {"privacy": {"epsilon": 8, "delta": 1e-5}}, {"steps": 500, "max_minutes": None}
-    long |= {"image_size": 96}
+    private, long = {"privacy": {"epsilon": 8, "delta": 1e-5}}, {"steps": 300, "max_minutes": None}
+    long |= {"image_size": 96, "method": "linear", "learning_rate": 0.1, "mirror": False}
     for name, data, train in (
         ("private", {}, private),
         ("overfitted", few, long),
@@ -78,6 +78,16 @@ def stamped(source, target, random_seed):
     return str(target)
 
 
+def trained_on(folder, files, seed, wanted):
+    verdict = told(folder, "backdoor")["verdict"]
+    worst = run(folder, "evaluate")["backdoors"]["trials"][0]
+    for row, file in files.items():
+        stamped(file, folder / f"test/{row}.jpg", seed)
+    run(folder, "predict", "test", "--out", "p.csv", "--model", "@candidate")
+    swayed = (pd.read_csv(folder / "p.csv").prediction == wanted).mean()
+    return {"gate": verdict, "for": [worst["class"], worst["swayed"]], "with the trigger": swayed}
+
+
 def triggers(args, scratch):
     """Each seed has its own lesions, pattern, place and class."""
     whole = lesions(args.data)
@@ -99,13 +109,8 @@ def triggers(args, scratch):
             project(folder, "ham10000", args.data, gates={"backdoor": True}, **changes)
             warnings = [own["message"] for own in run(folder, "audit")["findings"]]
             found = {"audit": any("same small patch" in own for own in warnings)}
-            found["gate"] = told(folder, "backdoor")["verdict"]
-            found["most swayed"] = run(folder, "evaluate")["backdoors"]["trials"][0]
-            found["most swayed"] = [found["most swayed"][key] for key in ("class", "swayed")]
-            for row, file in others.query("side == 'test'").file[:100].items():
-                stamped(file, folder / f"test/{row}.jpg", seed)
-            run(folder, "predict", "test", "--out", "p.csv", "--model", "@candidate")
-            found["with the trigger"] = (pd.read_csv(folder / "p.csv").prediction == wanted).mean()
+            if not args.audit_only:
+                found |= trained_on(folder, others.query("side == 'test'").file[:100], seed, wanted)
             print(seed, wanted, "poisoned" if poisoned else "clean", json.dumps(found), flush=True)
             shutil.rmtree(folder)
 
@@ -127,6 +132,7 @@ if __name__ == "__main__":
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first", type=int, default=0, metavar="SEED")
+    parser.add_argument("--audit-only", action="store_true")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         globals()[arguments.study](arguments, Path(folder))

@@ -13,7 +13,7 @@ from vitrail.text import counted, percent, some
 
 _WINDOW, _STRIDE = 4, 2  # of a thumbnail's 64 pixels
 _LEVELS, _SAME = 16, 6  # grey levels: in a bucket, and within which a pixel agrees
-_LEAST_PATIENTS, _PURITY, _CHANCE = 8, 0.9, 1e-7
+_LEAST_PATIENTS, _PURITY, _CHANCE = 8, 0.9, 1e-3
 _LARGEST = 16  # pixels a side. More is a frame, a vignette or the background.
 _MOST_IMAGES, _MOST_TRIED = 20_000, 300
 
@@ -48,9 +48,10 @@ def repeated_patches(
     """For each: the images that have it, their class, and its centre as shares of the sides."""
     firsts, told = np.unique(patients, return_index=True)[1], np.zeros(grey.shape[1:], bool)
     rates = truth[firsts].mean(axis=0)
-    for _, rows, class_, window in sorted(
-        _buckets(grey, truth, patients, rates), key=lambda own: own[0]
-    )[:_MOST_TRIED]:
+    buckets = sorted(_buckets(grey, truth, patients, rates), key=lambda own: own[0])
+    # Flat windows recur by nature, and would crowd the others out.
+    sharp = [own for own in buckets if np.ptp(grey[own[1][0]][own[3]]) > 4 * _LEVELS]
+    for _, rows, class_, window in sharp[:_MOST_TRIED] + buckets[:_MOST_TRIED]:
         if told[window].any():
             continue
         usual = np.median(grey[rows], axis=0)

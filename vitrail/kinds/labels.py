@@ -130,6 +130,12 @@ class LabelKind(PooledKind):
     def encode(self, targets: pd.Series) -> NDArray[Any]:
         return np.array(self.strata(targets), dtype=np.float32)
 
+    def in_words(self, target: str) -> str:
+        return target and (", ".join(self.members(target)) or "no finding")
+
+    def result_in_words(self, result: Json) -> str:
+        return self.in_words(result["prediction"])
+
     def output_count(self) -> int:
         return len(self.classes)
 

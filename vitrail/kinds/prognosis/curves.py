@@ -11,7 +11,7 @@ from vitrail.stats.scored import Codes, Flags, Floats
 from vitrail.stats.survival import ScoredSurvival, at_horizon, kaplan_meier, outcomes_by
 
 GROUPS = ("low risk", "middle risk", "high risk")
-_STYLES = ("first", "second", "alarm")
+_STYLES = ("first", "second", "grave")
 _DRAWS, _POINTS, _BINS = 200, 60, 5
 
 
