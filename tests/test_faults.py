@@ -68,7 +68,7 @@ def test_a_full_disk_is_named_and_loses_nothing(released, tmp_path, monkeypatch)
         lacking("the right to mount a small disk")
     try:
         project = shutil.copytree(released, disk / "project")
-        configure(project, train={"seed": 1})
+        configure(project, train=PRETRAINED)  # too large for what is left
         with monkeypatch.context() as patch, (disk / "filler").open("wb") as filler:
             train = runner.WORK["train"]
 
