@@ -173,6 +173,7 @@ def store(port, called, *files, calling="ORTHANC", options=()):
     """By dcmtk. True if all were acknowledged as stored."""
     command = [
         program("storescu"),
+        "--verbose",
         "-aec",
         called,
         "-aet",
@@ -182,7 +183,9 @@ def store(port, called, *files, calling="ORTHANC", options=()):
         str(port),
     ]
     quick = os.environ | {"TCP_NODELAY": "1"}
-    return subprocess.run([*command, *files], capture_output=True, env=quick).returncode == 0
+    done = subprocess.run([*command, *files], capture_output=True, env=quick)
+    # It exits with 0 if the peer hangs up after the last byte was sent.
+    return done.returncode == 0 and b"Peer Aborted" not in done.stdout + done.stderr
 
 
 @contextmanager
