@@ -164,7 +164,7 @@ def test_the_page_shows_a_dropped_image_in_chromium(server, image, tmp_path):
             return browser.find_element("id", name)
 
         element("file").send_keys(str(image))
-        eventually(lambda: "Enter the server's token" in element("status").text)
+        eventually(lambda: "Enter a valid token" in element("status").text)
         element("token").send_keys(TOKEN)
         drop = """const files = new DataTransfer();
             files.items.add(new File([new Uint8Array(arguments[0])], arguments[1]));
