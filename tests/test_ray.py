@@ -1,8 +1,10 @@
 """A Ray cluster of two nodes, on loopback."""
 
 import threading
+from contextlib import suppress
 
 import pandas as pd
+import psutil
 import pytest
 from helpers import configure, eventually, tree_digest, vitrail
 
@@ -44,10 +46,14 @@ def test_nodes_tune_and_train_together_and_a_lost_one_is_named(released, nodes):
     (released / "pipelines.yaml").write_text("pipelines: {roadmap: {flow: roadmap, retries: 0}}")
 
     def lose_a_node():
-        eventually(
-            lambda: list(released.glob("artifacts/checkpoints/train/*/journal/trial 2.safetensors"))
-        )
-        nodes.remove_node(next(iter(nodes.worker_nodes)), allow_graceful=False)
+        eventually(lambda: list(released.glob("artifacts/checkpoints/train/*/journal/plan.*")))
+        node = next(iter(nodes.worker_nodes))
+        (raylet,) = node.all_processes["raylet"]
+        # Left alone, its workers would outlive it by long enough to finish so short a training.
+        for worker in psutil.Process(raylet.process.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                worker.kill()
+        nodes.remove_node(node, allow_graceful=False)
 
     (thread := threading.Thread(target=lose_a_node)).start()
     result = vitrail(released, "run")
