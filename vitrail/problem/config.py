@@ -22,6 +22,7 @@ from vitrail.problem.access import Encryption
 from vitrail.problem.defences import Attack, Privacy, check_defences
 from vitrail.problem.deployment import Cluster, Hospital, Monitor, Serve
 from vitrail.problem.documents import Section, choose, load_document
+from vitrail.problem.federation import Federation, check_federation
 from vitrail.problem.inert import torchrun_options
 from vitrail.problem.measurement import Measurement
 from vitrail.problem.options import check_design, typed_options
@@ -512,6 +513,7 @@ class Config(Section):
     train: Train = Field(default_factory=lambda: Train.model_validate({}))
     evaluation: Evaluation = Evaluation()
     gates: Gates = Gates()
+    federation: Federation | None = None
     cluster: Cluster = Cluster()
     serve: Serve = Serve()
     hospital: Hospital = Hospital()
@@ -531,9 +533,10 @@ class Config(Section):
         asked |= {
             f"gates.{k}": getattr(self.gates, k) for k in ("robustness", "membership", "backdoor")
         }
-        check_defences(
-            kind, bool(recipe), stated, asked | {"evaluation.attack": self.evaluation.attack}
-        )
+        asked |= {"evaluation.attack": self.evaluation.attack, "federation": self.federation}
+        check_defences(kind, bool(recipe), stated, asked)
+        if self.federation:
+            check_federation(stated, bool(self.gates.membership), self.data.attributes)
         train = self.train.model_copy(update={"model": model, "options": options})
         return self.model_copy(update={"train": train})
 
@@ -578,6 +581,7 @@ class Config(Section):
                 "external": {k: sha256_json(v) for k, v in self.evaluation.external.items()},
                 "stress_cases": self.evaluation.stress_cases,
                 "attack": self.defences["attack"],
+                "sites": self.federation.sites if self.federation else {},
             }
         )
 
