@@ -1,6 +1,7 @@
 """How typed values are compared, and how they are put into messages."""
 
 import difflib
+import math
 import re
 import unicodedata
 from collections import Counter
@@ -15,6 +16,7 @@ NO = frozenset({"no", "n", "false", "0", "refused", "declined", "denied", "withd
 
 # In the name of a class whose meaning a mirror would change.
 SIDED = r"(?i)left|right|(?<![a-z])(?:l|r|lt|rt|od|os)(?![a-z])|dextr|situs|scolio|cardi"
+DECIMAL = re.compile(r"[+-]?\d+(?:[.,]\d+)?(?:e[+-]?\d+)?")
 _WHOLE_NUMBER = re.compile(r"^(-?\d+)[.,]0{1,2}$")
 
 
@@ -38,6 +40,11 @@ def group_key(value: str) -> str:
 def column_key(name: str) -> str:
     """`Patient ID`, `patient_id` and `PatientID` are one column."""
     return re.sub(r"[\s_-]", "", fold(name))
+
+
+def number_in(cell: str) -> float:
+    """NaN if it holds anything else. A comma is a decimal point."""
+    return float(cell.replace(",", ".")) if DECIMAL.fullmatch(cell) else math.nan
 
 
 def loose_id(id_: str) -> str:
@@ -96,6 +103,7 @@ def group_name(group: dict[str, str]) -> str:
     return ", ".join(f"{column} {value}" for column, value in group.items()) or "everyone"
 
 
+MEMBERSHIP = "membership_auroc"
 _METRICS = {
     "brier": "Brier score",
     "c_index": "C-index",
@@ -111,7 +119,7 @@ _METRICS = {
     "missed": "rate of missed findings",
     "invented": "rate of invented findings",
     "wrong_side": "rate of wrong sides",
-    "membership_auroc": "the AUROC of telling who was trained on",
+    MEMBERSHIP: "the AUROC of telling who was trained on",
     "bleu": "BLEU-4",
     "rouge_l": "ROUGE-L",
 }

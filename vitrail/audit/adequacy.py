@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from vitrail.audit.findings import Audited, Finding, Severity, finding
-from vitrail.data.groups import reading_order
 from vitrail.data.store import group_column
 from vitrail.files import Json
 from vitrail.kinds.base import Kind
 from vitrail.stats.bootstrap import MIN_CLASS_PATIENTS, TAIL
 from vitrail.stats.estimates import UNKNOWN
+from vitrail.stats.ordering import reading_order
 from vitrail.text import column_key, counted, fold, metric_name, some
 
 POWER = 0.8

@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from vitrail.audit.findings import Audited, Finding, finding
-from vitrail.data.groups import band_names, reading_order
+from vitrail.data.groups import band_names
 from vitrail.data.split import SIDES
 from vitrail.data.store import group_column
 from vitrail.errors import InputError
 from vitrail.files import Json
 from vitrail.stats.bootstrap import MIN_CLASS_PATIENTS
 from vitrail.stats.estimates import UNKNOWN
+from vitrail.stats.ordering import reading_order
 from vitrail.text import column_key, counted, fold, quoted, some
 
 SMALL_SHARE = 0.05

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from vitrail.cli.reply import Reply
 from vitrail.cli.verdict import verdict_summary
-from vitrail.data.groups import in_reading_order
 from vitrail.errors import CheckFailed, InputError
 from vitrail.files import Json
 from vitrail.project.layout import Project
 from vitrail.stats.evaluation import Evaluation
+from vitrail.stats.ordering import in_reading_order
 from vitrail.text import aligned, counted, group_name, interval, metric_name
 
 _SHOWN_METRICS = 3

@@ -1,11 +1,9 @@
 """Turn attribute cells into groups: one spelling per category, bands for numbers."""
 
-import math
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,7 +12,7 @@ from vitrail.data.names import is_age, is_date
 from vitrail.data.tables import find_column
 from vitrail.problem.config import Data
 from vitrail.stats.estimates import UNKNOWN
-from vitrail.text import BLANKS, fold, usual_spellings
+from vitrail.text import BLANKS, fold, number_in, usual_spellings
 
 AGE_EDGES = [18.0, 40.0, 60.0, 80.0]
 MAX_AGE = 120
@@ -22,9 +20,7 @@ MAX_AGE = 120
 _ATTRIBUTE_CODES, _ACQUISITION_CODES = 10, 50
 
 Bands = dict[str, list[float] | None]
-Item = TypeVar("Item")
 
-_NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d+)?(?:e[+-]?\d+)?")
 _AGE = re.compile(r"(\d+(?:[.,]\d+)?) ?(y|yrs?|years?|m|months?|w|weeks?|d|days?)?")
 # De-identified exports cap ages, as in `90+`. A lower one, such as `65+`, is a band and no age.
 _CAPPED_AGE = re.compile(r"[>≥]=? ?([89]\d)|([89]\d) ?\+")
@@ -50,14 +46,10 @@ def numbers(column: str, cells: pd.Series) -> pd.Series:
         if capped := _CAPPED_AGE.fullmatch(cell):
             return float(capped[1] or capped[2])
         match = _AGE.fullmatch(cell)
-        return _number(match[1]) / _PER_YEAR[(match[2] or "y")[0]] if match else _number(cell)
+        return number_in(match[1]) / _PER_YEAR[(match[2] or "y")[0]] if match else number_in(cell)
 
-    parse = age if is_age(column) else _number
+    parse = age if is_age(column) else number_in
     return cells.map({cell: parse(fold(cell)) for cell in cells.unique()}).astype(float)
-
-
-def _number(cell: str) -> float:
-    return float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else math.nan
 
 
 def holds_dates(column: str, known: pd.Series) -> bool:
@@ -118,21 +110,3 @@ def band_names(edges: Sequence[float]) -> list[str]:
     """A band holds its lower edge: `40-<60` is from 40 up to, but without, 60."""
     inner = [f"{low:g}-<{high:g}" for low, high in pairwise(edges)]
     return [f"<{edges[0]:g}", *inner, f"{edges[-1]:g}+"]
-
-
-def reading_order(group: str) -> tuple[bool, bool, float, str]:
-    """Sort key: bands ascending, categories by name, `unknown` last."""
-    start = _NUMBER.match(group)
-    return group == UNKNOWN, not group.startswith("<"), _number(start[0]) if start else 0, group
-
-
-def in_reading_order(
-    items: Sequence[Item], group: Callable[[Item], Mapping[str, str]]
-) -> list[Item]:
-    """By each item's group: the columns as they first come, and their values in order."""
-    columns = list(dict.fromkeys(tuple(group(item)) for item in items))
-
-    def place(item: Item) -> tuple[int, list[tuple[bool, bool, float, str]]]:
-        return columns.index(tuple(group(item))), [*map(reading_order, group(item).values())]
-
-    return sorted(items, key=place)

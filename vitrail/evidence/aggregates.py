@@ -9,11 +9,11 @@ import numpy as np
 
 from vitrail.evidence.provenance import RARE
 from vitrail.files import Json
+from vitrail.gates.answers import Gate
 from vitrail.project.key import Key
 from vitrail.project.layout import Project
 from vitrail.project.records import Records, keep_bytes, keep_json
 from vitrail.release.gates import judge
-from vitrail.release.verdicts import Gate
 from vitrail.release.waivers import group_pseudonym
 from vitrail.stats.estimates import UNKNOWN
 from vitrail.stats.evaluation import Evaluation

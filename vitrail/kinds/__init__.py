@@ -15,11 +15,21 @@ from vitrail.kinds.registration import Registration
 from vitrail.kinds.report import Report
 from vitrail.kinds.segmentation import Segmentation
 
-_IMAGES = (Classification, Multilabel, Segmentation, Detection, Registration, Reconstruction)
-_OTHERS = (Outcome, Prognosis, ImageText, Report)
-KINDS: dict[str, type[Kind]] = {kind.name: kind for kind in (*_IMAGES, *_OTHERS)}
+_KINDS: tuple[type[Kind], ...] = (
+    Classification,
+    Multilabel,
+    Segmentation,
+    Detection,
+    Registration,
+    Reconstruction,
+    Outcome,
+    Prognosis,
+    ImageText,
+    Report,
+)
+KINDS = {kind.name: kind for kind in _KINDS}
 _OTHER_FORMS: tuple[type[Kind], ...] = (Extracted, NextCodes, Forecast, *FORMS)
-_FORMS = {(own.name, own.form): own for own in (*KINDS.values(), *_OTHER_FORMS)}
+_FORMS = {(own.name, own.form): own for own in (*_KINDS, *_OTHER_FORMS)}
 
 
 def restore_kind(record: Json) -> Kind:

@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterator
 
 from vitrail.files import Json, sha256_json
+from vitrail.gates import GATES
+from vitrail.gates.answers import Claim
 from vitrail.kinds.base import Kind
 from vitrail.monitoring.traffic import Traffic
 from vitrail.release.gates import judge
-from vitrail.release.verdicts import Claim
 from vitrail.stats.bootstrap import TAIL
 from vitrail.stats.estimates import Engine, Estimate
 from vitrail.stats.evaluation import Evaluation
@@ -15,8 +16,7 @@ from vitrail.stats.scored import LOWER_IS_BETTER
 from vitrail.text import fold, metric_name
 
 ON_LABELS = ("performance", "fairness")  # the kinds of alert that are not about drift
-_NOT_IN_USE: Json = {name: {} for name in ("non_inferiority", "calibration", "stress", "lead")}
-_NOT_IN_USE |= {"latency_ms": None, "robustness": {}, "membership": None, "backdoor": False}
+_NOT_IN_USE: Json = {rule.name: rule.off for rule in GATES if not rule.in_use}
 
 
 def _figure(estimate: Estimate) -> Json:

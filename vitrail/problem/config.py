@@ -2,6 +2,7 @@
 
 import json
 import re
+from copy import copy
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -10,12 +11,15 @@ from pydantic import (
     BeforeValidator,
     Field,
     ValidationInfo,
+    create_model,
     field_validator,
     model_validator,
 )
 from pydantic_core import PydanticKnownError
 
 from vitrail.files import sha256_json
+from vitrail.gates import GATES
+from vitrail.gates.rule import PerMetric, Rule
 from vitrail.kinds import KINDS
 from vitrail.kinds.base import SPECIAL_KEYS, Kind, TargetRules
 from vitrail.problem.access import Encryption
@@ -36,7 +40,7 @@ from vitrail.problem.records import (
 from vitrail.problem.values import Share, Text, Texts, one_of, public_key, sha256_digest
 from vitrail.problem.vocabulary import BUILT_IN, Vocabulary, named_or_given
 from vitrail.records.history import RecordRecipe
-from vitrail.stats.scored import CALIBRATION, LOWER_IS_BETTER, RANGES
+from vitrail.stats.scored import RANGES
 from vitrail.text import YES, column_key, fold, tidy
 
 OVERRIDES = ".vitrail/overrides.json"
@@ -438,21 +442,7 @@ class Train(_ByKind):
         return self
 
 
-class Gates(Section):
-    """A set of limits left as None takes the kind's default; `{}` turns it off."""
-
-    floor: Limits | None = None
-    non_inferiority: Limits | None = None
-    fairness: Limits | None = None
-    group_floor: Limits | None = None
-    lead: Limits | None = None
-    ceiling: Limits | None = None
-    calibration: Limits | None = None
-    stress: Limits | None = None
-    robustness: Limits = {}
-    membership: Annotated[float, Field(gt=0.5, lt=1)] | None = None
-    backdoor: bool = False
-    latency_ms: Annotated[float, Field(gt=0)] | None = None
+class _Judging(Section):
     min_patients: int = Field(default=30, ge=1)
     approval: Annotated[str, one_of("automatic", "required", "independent")] = "automatic"
     approvers: dict[Text, Annotated[str, AfterValidator(public_key)]] = {}
@@ -463,38 +453,25 @@ class Gates(Section):
             raise ValueError("`approvers` would never be asked. Set `approval: required`.")
         return self
 
-    @field_validator("floor", "group_floor", "robustness", "ceiling", "calibration")
-    @classmethod
-    def _the_right_way_up(cls, limits: dict[str, float], info: ValidationInfo) -> dict[str, float]:
-        for metric in limits:
-            better, gate = (
-                ("lower", "ceiling") if metric in LOWER_IS_BETTER else ("higher", "floor")
-            )
-            gate = "calibration" if metric in CALIBRATION else gate
-            if not str(info.field_name).replace("robustness", "floor").endswith(gate):
-                raise ValueError(f"`{metric}` is better when {better}. Put it under gates.{gate}.")
-        return limits
 
-    @field_validator("lead")
-    @classmethod
-    def _has_controls(cls, limits: dict[str, float], info: ValidationInfo) -> dict[str, float]:
-        if limits and info.context and "lead" not in info.context.default_gates:
-            raise ValueError(f"has no meaning for `{info.context.name}`. Remove it.")
-        if errors := sorted(LOWER_IS_BETTER & set(limits)):
-            raise ValueError(f"`{errors[0]}` is better when lower. Use `f1`.")
-        return limits
+def _setting(rule: type[Rule]) -> tuple[Any, Any]:
+    def checked(value: Any, info: ValidationInfo) -> Any:
+        rule.check(value, info.context)
+        return value
 
-    @field_validator("fairness")
-    @classmethod
-    def _fair_to_compare(cls, limits: dict[str, float], info: ValidationInfo) -> dict[str, float]:
-        for metric in limits:
-            if (kind := info.context) and metric in kind.follows_prevalence:
-                fit = next(own for own in kind.metrics if own not in kind.follows_prevalence)
-                raise ValueError(
-                    f"`{metric}` differs between groups with the disease's prevalence alone, so "
-                    f"a fair model would fail. Use `{fit}`."
-                )
-        return limits
+    per_metric = issubclass(rule, PerMetric)
+    type_: Any = Annotated[Limits if per_metric else rule.takes, AfterValidator(checked)]
+    default = None if per_metric else rule.off
+    return type_ | None if default is None else type_, Field(default, description=rule.__doc__)
+
+
+_SETTINGS: dict[str, Any] = {rule.name: _setting(rule) for rule in GATES}
+Gates: Any = create_model(
+    "Gates",
+    __base__=_Judging,
+    __doc__="A set of limits left as None takes the kind's default; `{}` turns it off.",
+    **_SETTINGS,
+)
 
 
 class Evaluation(Section):
@@ -559,11 +536,10 @@ class Config(Section):
     @property
     def policy(self) -> dict[str, Any]:
         """The gates, with the kind's defaults filled in, and all that says whom they judge."""
-        kind, stated = self.kind, self.gates.model_dump(exclude_none=True)
-        off: dict[str, Any] = {"latency_ms": None, "membership": None}
-        off |= {name: {} for name in ("group_floor", "lead", "ceiling", "calibration", "stress")}
+        kind = self.kind
+        stated: dict[str, Any] = self.gates.model_dump(exclude_none=True)
         return (
-            off
+            {rule.name: copy(rule.off) for rule in GATES}
             | kind.default_gates
             | kind.tripwires
             | stated

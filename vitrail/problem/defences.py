@@ -34,7 +34,7 @@ def check_defences(
             f"params.yaml: {key}: that is for `classification` and `multilabel` from images alone. "
             "Remove it."
         )
-    if skewed := set(asked["gates.robustness"]) & set(kind.follows_prevalence):
+    if skewed := set(asked["gates.robustness"] or ()) & set(kind.follows_prevalence):
         raise InputError(
             f"params.yaml: gates.robustness.{min(skewed)}: that follows prevalence, and rare "
             "classes are attacked more often. Use balanced_accuracy."

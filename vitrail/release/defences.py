@@ -1,4 +1,4 @@
-"""Tests of a classifier against an adversary: attacks, membership inference and backdoors."""
+"""Tests of a classifier against an adversary: attacks and backdoors, and the cost of privacy."""
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
@@ -13,15 +13,14 @@ import torch
 from vitrail.data.store import Store
 from vitrail.files import Json
 from vitrail.kinds.labels import LabelKind
-from vitrail.kinds.scored_labels import ScoredLabels
 from vitrail.models.attacks import attacked, attacks_in
 from vitrail.models.pooled_predictor import PooledPredictor, embeddings_of, in_parts
 from vitrail.release.assessment import Tested
 from vitrail.release.backdoors import find_backdoors
+from vitrail.release.membership import membership
 from vitrail.stats.estimates import Engine, Estimate
 
-MEMBERSHIP = "membership_auroc"
-_MOST_MEMBERS, _LEAST_ATTACKED = 2000, 20  # patients, and cases of a class
+_LEAST_ATTACKED = 20  # cases of a class
 
 
 @dataclass(frozen=True)
@@ -60,32 +59,6 @@ class Adversary:
         for name, own in outcomes.items():
             levels = Engine(own.scored, own.patients).overall(["attack"])
             yield from (replace(estimate, group={"attack": name}) for estimate in levels)
-
-    def membership(self) -> Estimate:
-        """How well the fit of a patient's labels tells those trained on from those tested on."""
-        members = self.sides["train"].query("synthesised == ''")
-        members = members[
-            members.unit.isin(
-                members.unit.drop_duplicates().sample(frac=1, random_state=0)[:_MOST_MEMBERS]
-            )
-        ]
-        results = pd.concat(
-            [self.predictor.score(self.store.inputs_of(members)), self.tested.results]
-        )
-        cases = pd.concat([members, self.sides["test"]], ignore_index=True)
-        truth, chances = self.kind.strata(cases.target).to_numpy(), self.kind.scores_in(results)
-        # Some labels are easy for everyone, so each is ranked among its like.
-        has, lacks = (
-            (own.rank() - 0.5) / own.count()
-            for own in (pd.DataFrame(chances).where(truth), pd.DataFrame(-chances).where(~truth))
-        )
-        ranks = has.mean(axis=1).fillna(lacks.mean(axis=1))
-        patients = cases.assign(rank=ranks).groupby("unit").agg({"rank": "mean", "side": "first"})
-        known = (patients.side == "train").to_numpy()[:, None]
-        scored = ScoredLabels(
-            ("trained on",), known, known, patients[["rank"]].to_numpy(), ("auroc",)
-        )
-        return replace(next(Engine(scored, patients.index).overall(["attack"])), name=MEMBERSHIP)
 
     def backdoors(self) -> Json:
         training = self.sides["train"]
@@ -134,7 +107,9 @@ def tried(adversary: Adversary, asked: Json, groups: pd.DataFrame) -> tuple[list
     if asked["attack"]:
         estimates += adversary.attacks(asked["attack"])
     if (privacy := adversary.predictor.plan.get("privacy")) or asked["membership"]:
-        estimates.append(adversary.membership())
+        estimates.append(
+            membership(adversary.predictor, adversary.store, adversary.sides, adversary.tested)
+        )
     if privacy:
         details["privacy"] = privacy | {"cost": adversary.privacy_cost(groups)}
     if asked["backdoor"] and adversary.predictor.preprocessing.layout == "image":

@@ -3,23 +3,29 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
+from vitrail.errors import InputError
 from vitrail.files import Json
-from vitrail.release.claims import Claims, Item
-from vitrail.release.verdicts import Claim, Gate, NotJudged, decide
+from vitrail.gates import GATES
+from vitrail.gates.answers import Answer, Claim, Gate, NotJudged
+from vitrail.gates.rule import PerMetric
+from vitrail.release.verdicts import decide
 from vitrail.stats.evaluation import Evaluation
-from vitrail.text import counted, group_name, metric_name, some
+from vitrail.stats.scored import DECISIONS
+from vitrail.text import counted, group_name, interval, metric_name, some
 
-_OF_QUALITY = ("floor", "non_inferiority", "fairness", "group_floor", "ceiling")
+_OF_QUALITY = {rule.name for rule in GATES if rule.of_quality}
 
 
-def judge(evaluation: Evaluation, policy: Json, more: Sequence[Item] = (), looks: int = 1) -> Json:
+def judge(
+    evaluation: Evaluation, policy: Json, more: Sequence[Answer] = (), looks: int = 1
+) -> Json:
     """The verdict, with each gate and all that was not judged. A fail allows for `looks` tries."""
     measured = {estimate.name for estimate in evaluation.headline()}
     own_form = {
         gate: {metric: limit for metric, limit in policy[gate].items() if metric in measured}
         for gate in policy["if_measured"]
     }
-    items = [*Claims(evaluation, policy | own_form), *more]
+    items = [*_asked(evaluation, policy | own_form), *more]
     claims = [item for item in items if isinstance(item, Claim)]
     answers: list[Gate | NotJudged] = []
     quiet: dict[tuple[str, str], list[tuple[Claim, Gate]]] = {}
@@ -55,6 +61,27 @@ def judge(evaluation: Evaluation, policy: Json, more: Sequence[Item] = (), looks
             for estimate in evaluation.headline()
         ],
     }
+
+
+def _asked(evaluation: Evaluation, policy: Json) -> Iterator[Answer]:
+    # A policy in the ledger may be older than a gate.
+    rules = [rule(evaluation, policy) for rule in GATES if policy.get(rule.name)]
+    limited = [(own.name, m) for own in rules if isinstance(own, PerMetric) for m in own.setting]
+    measured = [estimate.name for estimate in evaluation.headline()]
+    for gate, metric in limited:
+        if metric not in measured:
+            raise InputError(
+                f"params.yaml: gates.{gate}.{metric}: this model is measured on "
+                f"{', '.join(measured)} only. Remove the limit"
+                f"{', or with two classes set data.positive' * (metric in DECISIONS)}."
+            )
+    for rule in rules:
+        yield from rule.answers()
+    decisions = [e for e in evaluation.headline() if e.name in DECISIONS]
+    if limited and decisions and not any(metric in DECISIONS for _, metric in limited):
+        found = [f"{metric_name(e.name)} {interval(e.value, e.low, e.high)}" for e in decisions[:3]]
+        message = f"No gate is about the decisions ({some(found)}). Add one to gates.floor."
+        yield NotJudged("decisions", message)
 
 
 def _no_regression(metric: str, own: list[tuple[Claim, Gate]]) -> Iterator[Gate | NotJudged]:

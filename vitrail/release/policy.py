@@ -3,29 +3,18 @@
 from collections.abc import Iterator
 
 from vitrail.files import Json
+from vitrail.gates import GATES
 from vitrail.text import fold
 
-FLOORS = ("floor", "group_floor", "lead", "robustness")
 _APPROVALS = ("automatic", "required", "independent")
-LIMITED = (*FLOORS, "non_inferiority", "fairness", "ceiling", "calibration", "stress")
 
 
 def looser(new: Json, old: Json) -> Iterator[str]:
-    for gate in LIMITED:
-        sign = -1 if gate in FLOORS else 1
-        for metric, limit in old[gate].items():
-            if metric not in new[gate]:
-                yield f"gates.{gate}.{metric} was removed"
-            elif sign * new[gate][metric] > sign * limit:
-                yield f"gates.{gate}.{metric} went from {limit:g} to {new[gate][metric]:g}"
-        if old[gate] and gate in new["tripwires"] and gate not in old["tripwires"]:
-            yield f"gates.{gate} is no longer required to pass"
-    if (limit := old["latency_ms"]) and not 0 < (new["latency_ms"] or 0) <= limit:
-        yield f"gates.latency_ms of {limit:g} was raised or removed"
-    if (limit := old["membership"]) and not 0 < (new["membership"] or 0) <= limit:
-        yield f"gates.membership of {limit:g} was raised or removed"
-    if old["backdoor"] and not new["backdoor"]:
-        yield "gates.backdoor was turned off"
+    for rule in GATES:
+        if old.get(rule.name):
+            yield from rule.loosened(new.get(rule.name, rule.off), old[rule.name])
+            if rule.name in new["tripwires"] and rule.name not in old["tripwires"]:
+                yield f"gates.{rule.name} is no longer required to pass"
     for key, value in (old["attack"] if old["robustness"] and new["attack"] else {}).items():
         if new["attack"][key] < value:
             yield f"evaluation.attack.{key} was lowered"

@@ -1,45 +1,12 @@
 """Decide one claim, and say why in words that a clinician can read."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
 
+from vitrail.gates.answers import Claim, Gate, Verdict
 from vitrail.stats.bootstrap import TAIL, bounds
-from vitrail.stats.estimates import Estimate, least_patients
+from vitrail.stats.estimates import least_patients
 from vitrail.stats.scored import LOWER_IS_BETTER
 from vitrail.text import counted, group_name, metric_name, some
-
-Verdict = Literal["pass", "fail", "insufficient"]
-
-
-@dataclass(frozen=True)
-class Gate:
-    name: str
-    verdict: Verdict
-    message: str
-    metric: str | None = None
-    group: dict[str, str] | None = None
-    more_patients: int | None = None  # about how many would settle an insufficient one
-
-
-@dataclass(frozen=True)
-class NotJudged:
-    name: str
-    message: str
-    group: dict[str, str] | None = None
-
-
-@dataclass(frozen=True)
-class Claim:
-    """That a level is no worse than `limit` or, `against` something, worse by no more than it."""
-
-    name: str
-    estimate: Estimate
-    limit: float
-    where: str
-    against: str = ""
-    tripwire: bool = False  # it can fail, and need not pass
-    rest_is_short: bool = False  # it is outside the group that patients are lacking
 
 
 def decide(claim: Claim, comparisons: int, min_patients: int) -> Gate:

@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterable
 from operator import itemgetter
 
-from vitrail.data.groups import in_reading_order
 from vitrail.files import Json
 from vitrail.reports import plots
 from vitrail.stats.evaluation import Evaluation
+from vitrail.stats.ordering import in_reading_order
 from vitrail.stats.scored import RANGES
-from vitrail.text import group_name
+from vitrail.text import MEMBERSHIP, group_name
 
 
 def axis_ends(estimates: Iterable[Json]) -> tuple[float, float]:
@@ -60,9 +60,7 @@ def card_page(context: Json, datasheet: Json, standing: Json | None = None) -> J
         "changes": rows("firm change") | rows("change"),
         "stress": rows("stress"),
         "attacks": rows("attack", (1,)),
-        "membership": next(
-            (e for e in context["estimates"] if e["name"] == "membership_auroc"), None
-        ),
+        "membership": next((e for e in context["estimates"] if e["name"] == MEMBERSHIP), None),
     }
     return (
         context

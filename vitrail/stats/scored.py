@@ -7,6 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from vitrail.text import MEMBERSHIP
+
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Codes = NDArray[np.intp]
@@ -15,7 +17,7 @@ CALIBRATION = frozenset({"brier", "calibration_error"})
 _ERRORS = {"hd95", "hd95_pixels", "volume_error", "diameter_error", "count_error", "nmse"}
 _ERRORS |= {"mae", "rmse", "relative_error"}
 _MISTAKES = {"missed", "invented", "wrong_side"}
-LOWER_IS_BETTER = CALIBRATION | _ERRORS | _MISTAKES | {"folding", "membership_auroc"}
+LOWER_IS_BETTER = CALIBRATION | _ERRORS | _MISTAKES | {"folding", MEMBERSHIP}
 OF_WHOLE_CASES = frozenset({"bleu", "rouge_l"})  # the same for every class
 # Every other metric lies from 0 to 1.
 RANGES = dict.fromkeys(_ERRORS, (0, np.inf)) | dict.fromkeys(

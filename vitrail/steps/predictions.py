@@ -6,13 +6,13 @@ from pathlib import Path
 from vitrail.data.predictions import Predictions, paired, read_predictions
 from vitrail.errors import InputError
 from vitrail.files import Json, sha256_file
+from vitrail.gates.answers import NotJudged
 from vitrail.kinds.base import Goals
 from vitrail.problem.config import Config, load_table_config
 from vitrail.project.key import has_key
 from vitrail.project.layout import Project
 from vitrail.release.assessment import Tested
 from vitrail.release.gates import judge
-from vitrail.release.verdicts import NotJudged
 from vitrail.reports import write_report
 from vitrail.reports.model import card_context, card_page
 from vitrail.stats.evaluation import Evaluation

@@ -7,6 +7,7 @@ from vitrail.backends.dvc import holding_current
 from vitrail.errors import CheckFailed
 from vitrail.evidence.archive import files_in
 from vitrail.files import Json, read_record, sha256_file, sha256_json, write_record
+from vitrail.gates.answers import Gate, NotJudged
 from vitrail.project.key import load_key
 from vitrail.project.layout import Project
 from vitrail.project.snapshots import take_snapshot
@@ -14,7 +15,6 @@ from vitrail.release.gates import judge
 from vitrail.release.ledger import Ledger, read_ledger, record
 from vitrail.release.promotion import is_due, promote_if_due
 from vitrail.release.registry import is_mirrored, tracker, version_of
-from vitrail.release.verdicts import Gate, NotJudged
 from vitrail.release.waivers import group_pseudonym, standing_for
 from vitrail.stats.evaluation import Evaluation
 from vitrail.steps.card import card_path, keep_card, refresh_cards
