@@ -33,7 +33,12 @@ class Cases:
         return len(self.table)
 
     def only(self, chosen: Any) -> "Cases":
-        return replace(self, table=self.table[chosen].reset_index(drop=True))
+        table = self.table[chosen].reset_index(drop=True)
+        # The frame that fills in for a missing image enters batch statistics and pretraining, so
+        # it must be one of these cases' own, and never a held-out one.
+        if "sources" in table and 0 < (has := table.sources.map(bool)).sum() < len(table):
+            table.loc[~has, "start"] = np.resize(table.start[has], (~has).sum())
+        return replace(self, table=table)
 
     def in_parts(self, frames: int = 1024) -> Iterator["Cases"]:
         parts = self.table["count"].cumsum() // frames
