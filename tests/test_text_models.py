@@ -175,7 +175,7 @@ def test_recall_counts_ties_as_misses():
 
 
 def started(tmp_path, *args):
-    (path := tmp_path / "start.safetensors").write_bytes(text_start(*args))
+    (path := tmp_path / "start.safetensors").write_bytes(text_start(*args, lambda *_: None))
     return read_start(path)
 
 
@@ -237,4 +237,4 @@ def test_weights_in_open_clips_format_give_its_similarities(tmp_path, tower):
     assert torch.allclose(images, theirs.encode_image(pixels), atol=1e-5)
     assert torch.allclose(start.text.embedded(texts), theirs.encode_text(tokens), atol=1e-5)
     with pytest.raises(InputError, match="expected test_vit, the image encoder"):
-        text_start("", tmp_path, "resnet18", weights)
+        started(tmp_path, "", tmp_path, "resnet18", weights)

@@ -1,6 +1,5 @@
 """Encoders, which turn a frame into a vector: any of timm's, and MONAI's ViT for volumes."""
 
-import logging
 import re
 import sys
 from contextlib import suppress
@@ -10,18 +9,16 @@ from typing import Any, cast
 
 import timm
 import torch
-from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import LocalEntryNotFoundError
 from safetensors.torch import load_file
 from timm.layers import PatchEmbed
 from timm.models import PretrainedCfg, VisionTransformer
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
-from vitrail.errors import InputError, Unavailable
+from vitrail.errors import InputError
+from vitrail.networks import hub
+from vitrail.networks.pins import WEIGHTS
 from vitrail.text import did_you_mean, some
-
-log = logging.getLogger(__name__)
 
 VOLUME_VIT, DETR = "monai_vit", "detr-resnet-50"
 _VOLUME_PATCH = 8
@@ -66,27 +63,15 @@ def _repository(name: str) -> str:
 
 
 def cached_weights(name: str) -> Path | None:
-    with suppress(LocalEntryNotFoundError):
-        return Path(hf_hub_download(_repository(name), "model.safetensors", local_files_only=True))
-    return None
+    return hub.cached(_repository(name), WEIGHTS)
 
 
 def fetch_weights(name: str) -> Path | None:
-    """From the local cache when they are in it, so that only the first run needs the network."""
-    if name == VOLUME_VIT:
-        return None
-    if cached := cached_weights(name):
-        return cached
-    repository = _repository(name)
-    log.info("Downloading the weights of %s from huggingface.co.", name)
-    try:
-        return Path(hf_hub_download(repository, "model.safetensors"))
-    except Exception as error:  # the hub's errors differ between its HTTP clients
-        raise Unavailable(
-            f"The weights of {name} are not cached, and downloading them failed "
-            f"({type(error).__name__}). On a connected machine run `vitrail weights {name} "
-            "--out X.safetensors`, and give that file as train.weights."
-        ) from error
+    remedy = (
+        f"On a connected machine run `vitrail weights {name} --out X.safetensors`, and give that "
+        "file as train.weights."
+    )
+    return None if name == VOLUME_VIT else hub.fetch(_repository(name), WEIGHTS, remedy)
 
 
 def build_encoder(name: str, size: int, weights: Path | None = None, drop_path: float = 0) -> Any:

@@ -5,6 +5,7 @@ from pathlib import Path
 from vitrail.errors import CheckFailed
 from vitrail.files import sha256_file
 
+WEIGHTS = "model.safetensors"  # the file in each repository
 PINS = {
     "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k": (
         "fecf81b492bd13ee7a5297cb74d1d417aac8bf7e1b7d96aed89c4691984587ed"
@@ -24,7 +25,7 @@ PINS = {
 def require_digest(path: Path, wanted: str | None, advice: str) -> Path:
     if wanted and (found := sha256_file(path)) != wanted:
         raise CheckFailed(
-            f"{path}: expected weights with SHA-256 {wanted}, found {found}. Fetch them again or, "
+            f"{path}: expected SHA-256 {wanted}, found {found}. Fetch the files again or, "
             f"if you trust these, {advice}."
         )
     return path

@@ -1,27 +1,24 @@
 """Gather a published text encoder into one file, which a job and its archive then hold."""
 
 import json
-import logging
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import LocalEntryNotFoundError
 from safetensors import safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from vitrail.errors import InputError, Unavailable, VitrailError
+from vitrail.errors import InputError, VitrailError
 from vitrail.files import Json
 from vitrail.language.design import OPEN_CLIP
-from vitrail.networks.pins import PINS, require_digest
+from vitrail.networks import hub
+from vitrail.networks.pins import WEIGHTS
 from vitrail.networks.text_encoder import TextEncoder
 from vitrail.text import some
 
-log = logging.getLogger(__name__)
-
+# Given the repository, name and path of each file from the hub, before it is read. It may refuse.
+Vouch = Callable[[str, str, Path], None]
 _PROJECTIONS = ("visual.head.proj.weight", "visual.trunk.head.weight")
 _SIZES = {(384, 12): "small", (768, 12): "base", (1024, 24): "large", (1280, 32): "huge"}
 
@@ -43,11 +40,15 @@ def read_start(path: Path) -> TextStart:
     return TextStart(TextEncoder.restored(about, state), shared, pixels)
 
 
-def text_start(name: str, root: Path, model: str, weights: Path | None) -> bytes:
+def text_start(name: str, root: Path, model: str, weights: Path | None, vouch: Vouch) -> bytes:
     """That of `weights`, if they are open_clip's, and else `name`: a folder, or on the hub."""
     dual = weights if weights and weights.with_name(OPEN_CLIP).is_file() else None
     try:
-        start = _of_open_clip(dual, model) if dual else _of_transformers(name, _finder(name, root))
+        start = (
+            _of_open_clip(dual, model, vouch)
+            if dual
+            else _of_transformers(_finder(name, root, vouch))
+        )
     except VitrailError:
         raise
     except Exception as error:  # foreign files raise nearly anything
@@ -62,32 +63,27 @@ def text_start(name: str, root: Path, model: str, weights: Path | None) -> bytes
     return save(state, {"about": about})
 
 
-def _finder(name: str, root: Path) -> Callable[[str], Path]:
+def _finder(name: str, root: Path, vouch: Vouch) -> Callable[[str], Path]:
     def on_hub(file: str) -> Path:
-        with suppress(LocalEntryNotFoundError):
-            return Path(hf_hub_download(name, file, local_files_only=True))
-        log.info("Downloading %s of %s from huggingface.co.", file, name)
-        try:
-            return Path(hf_hub_download(name, file))
-        except Exception as error:  # the hub's errors differ between its HTTP clients
-            raise Unavailable(
-                f"{file} of {name} is not cached, and downloading it failed "
-                f"({type(error).__name__}). Check the name, or give train.options.text_model a "
-                "folder with config.json, tokenizer.json and model.safetensors."
-            ) from error
+        remedy = (
+            "Check the name, or give train.options.text_model a folder with config.json, "
+            "tokenizer.json and model.safetensors."
+        )
+        vouch(name, file, path := hub.fetch(name, file, remedy))
+        return path
 
     folder = root / Path(name).expanduser()
     return folder.joinpath if folder.is_dir() else on_hub
 
 
-def _of_transformers(name: str, find: Callable[[str], Path]) -> TextStart:
+def _of_transformers(find: Callable[[str], Path]) -> TextStart:
     config = json.loads(find("config.json").read_bytes())
     width = config.get("hidden_size") or config["dim"]
     about = {"width": width, "text_cfg": {"hf_pooler_type": "mean_pooler"}, "config": config}
     text = TextEncoder(about, find("tokenizer.json").read_bytes())
     prefix, state = (
         f"{text.encoder.transformer.base_model_prefix}.",
-        load_file(require_digest(find("model.safetensors"), PINS.get(name), "give their folder")),
+        load_file(find(WEIGHTS)),
     )
     _fill(text.encoder.transformer, {_renamed(k.removeprefix(prefix)): v for k, v in state.items()})
     return TextStart(text, {}, {})
@@ -100,7 +96,7 @@ def _renamed(key: str) -> str:
     )
 
 
-def _of_open_clip(weights: Path, model: str) -> TextStart:
+def _of_open_clip(weights: Path, model: str, vouch: Vouch) -> TextStart:
     published = json.loads(weights.with_name(OPEN_CLIP).read_bytes())
     config, state = published["model_cfg"], load_file(weights)
     _check_image_encoder(config, model)
@@ -109,7 +105,7 @@ def _of_open_clip(weights: Path, model: str) -> TextStart:
     about |= {"quick_gelu": config.get("quick_gelu", False)}
     if name := settings.get("hf_model_name"):
         beside = weights.with_name("config.json")
-        path = beside if beside.is_file() else _finder(name, weights.parent)("config.json")
+        path = beside if beside.is_file() else _finder(name, weights.parent, vouch)("config.json")
         about["config"] = json.loads(path.read_bytes())
     foreign = name or settings.get("hf_tokenizer_name")
     text = TextEncoder(about, weights.with_name("tokenizer.json").read_bytes() if foreign else b"")

@@ -4,6 +4,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,8 +17,9 @@ from vitrail.data.store import Store
 from vitrail.errors import InputError
 from vitrail.files import Json, json_bytes, read_record, sha256_file, sha256_json, write_bytes
 from vitrail.language.design import OPEN_CLIP
-from vitrail.project import database
+from vitrail.networks.pins import WEIGHTS, require_digest
 from vitrail.project.layout import Project
+from vitrail.project.pins import require_as_first_seen
 from vitrail.project.shelf import published
 from vitrail.project.sides import record_sides
 from vitrail.records.design import MODELS
@@ -89,7 +91,8 @@ def make_job(
         from vitrail.networks.text_starts import text_start
 
         given = weights if recipe.weights else None
-        write_bytes(folder / TEXT_START, text_start(name, project.root, recipe.model, given))
+        vouch = partial(require_as_first_seen, project, "give their folder as text_model")
+        write_bytes(folder / TEXT_START, text_start(name, project.root, recipe.model, given, vouch))
     timed = recipe.max_minutes and not replay
     return Job(
         store=str(store.folder),
@@ -143,9 +146,7 @@ def _require_no_own_model(project: Project, path: Path) -> None:
 
 
 def _require_pinned(project: Project, train: Json, recipe: Recipe, part: str, path: Path) -> None:
-    """Published weights that neither vitrail nor the user has pinned are pinned at first use."""
     from vitrail.networks.backbone import describe
-    from vitrail.networks.pins import PINS, require_digest
 
     # The other arms of a comparison start from other weights.
     wanted = (
@@ -153,15 +154,11 @@ def _require_pinned(project: Project, train: Json, recipe: Recipe, part: str, pa
         if (recipe.model, recipe.weights) == (train["model"], train["weights"])
         else None
     )
+    advice = "give theirs as train.sha256"
     if recipe.weights is None:
-        name = str(describe(part).hf_hub_id)
-        with database.transaction(project) as connection:
-            first = database.read_setting(connection, f"weights of {name}")
-            wanted = wanted or first or PINS.get(name) or sha256_file(path)
-            require_digest(path, wanted, "give theirs as train.sha256")
-            database.write_setting(connection, f"weights of {name}", wanted)
+        require_as_first_seen(project, advice, str(describe(part).hf_hub_id), WEIGHTS, path, wanted)
     else:
-        require_digest(path, wanted, "give theirs as train.sha256")
+        require_digest(path, wanted, advice)
 
 
 def _replay(project: Project, store: Store, version: int) -> Json:
