@@ -33,5 +33,6 @@ def needing(extra: str) -> Iterator[None]:
         yield
     except ImportError as error:
         raise InputError(
-            f"This needs {error.name}. In vitrail's folder, run `pip install '.[{extra}]'`."
+            f"This needs {error.name}. Where vitrail is installed, run "
+            f"`pip install 'vitrail[{extra}]'`."
         ) from None

@@ -3,16 +3,23 @@
 import json
 import logging
 import warnings
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
 import numpy as np
-import onnx
 import torch
 from torch import Tensor, nn
 
-from vitrail.models.onnx_resize import resizing
+from vitrail.errors import needing
 from vitrail.models.pooled_predictor import PooledPredictor
+
+with needing("onnx"):
+    import onnx
+    import onnxruntime
+    import onnxscript  # noqa: F401 (torch's exporter would ask for it late)
+
+    from vitrail.models.onnx_resize import resizing
 
 INPUT, OUTPUTS = "pixels", ("scores", "distance")
 OPSET = 20
@@ -59,3 +66,9 @@ def to_onnx(predictor: PooledPredictor, dtype: np.dtype[Any], about: dict[str, A
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in about.items()})
     onnx.checker.check_model(model)
     return bytes(model.SerializeToString())
+
+
+def scorer(content: bytes) -> Callable[[Any], Any]:
+    """From pixels to scores, as ONNX Runtime gives them."""
+    session = onnxruntime.InferenceSession(content)
+    return lambda pixels: session.run(None, {INPUT: pixels})[0]

@@ -51,9 +51,7 @@ def export_onnx(project: Project, out: Path, model: str = "@champion") -> Json:
     project.require_free(out, ".onnx", "--out")
     bundle = (exact := portable_predictor(project, version, identity)).bundle
     note_access(project, "export a model", required=False, version=version)
-    import onnxruntime
-
-    from vitrail.models.onnx_export import INPUT, to_onnx
+    from vitrail.models.onnx_export import scorer, to_onnx
     from vitrail.models.predictor import Predictor, load_predictor
     from vitrail.networks.device import has_bf16
 
@@ -63,10 +61,10 @@ def export_onnx(project: Project, out: Path, model: str = "@champion") -> Json:
     about |= {"unfamiliar_above": exact.familiarity.limit.item(), "origin": bundle.origin}
     content = to_onnx(exact, dtype, about)
 
-    session, scores, cases = onnxruntime.InferenceSession(content), [], []
+    score, scores, cases = scorer(content), [], []
     for image in _images(paths):
         if image.pixels.dtype == dtype:
-            scores.append(session.run(None, {INPUT: image.pixels})[0])
+            scores.append(score(image.pixels))
             cases.append([capped(image, bundle.decoding.max_side)])
 
     def distance_from(predictor: Predictor) -> float:

@@ -22,9 +22,7 @@ _PROVED_ON = 64  # images
 
 
 def obfuscate(project: Project, source: Path, out: Path, model: str) -> Json:
-    import onnxruntime
-
-    from vitrail.models.onnx_export import INPUT, to_onnx
+    from vitrail.models.onnx_export import scorer, to_onnx
     from vitrail.models.scrambling import Scrambling
     from vitrail.serving.batch import score_files
 
@@ -39,7 +37,7 @@ def obfuscate(project: Project, source: Path, out: Path, model: str) -> Json:
     scrambling, adapted = Scrambling.of(plain.network.encoder, key), deepcopy(plain)
     scrambling.adapt(adapted.network.encoder)
     content = to_onnx(adapted, np.dtype(np.uint8), {"kind": plain.kind.record()})
-    session, names, scores = onnxruntime.InferenceSession(content), list[str](), list[Any]()
+    score, names, scores = scorer(content), list[str](), list[Any]()
     with new_folder(out) as folder:
 
         def write(case: Any) -> None:
@@ -47,7 +45,7 @@ def obfuscate(project: Project, source: Path, out: Path, model: str) -> Json:
             names.append(f"{len(names) + 1:06d}.png")
             (folder / names[-1]).write_bytes(imagecodecs.png_encode(np.ascontiguousarray(pixels)))
             if len(scores) < _PROVED_ON:
-                scores.append(session.run(None, {INPUT: pixels})[0])
+                scores.append(score(pixels))
 
         batch = score_files(plain, open_input(project, source, plain.bundle), each=write)
         wanted = batch.results.select_dtypes("number").to_numpy()[: len(scores)]
