@@ -28,6 +28,19 @@ def program(name):
     return shutil.which(name, path=os.pathsep.join([*places, "/usr/sbin"])) or lacking(name)
 
 
+def chromium():
+    from selenium import webdriver
+
+    options = webdriver.ChromeOptions()
+    options.binary_location = program("chromium")
+    flags = (
+        "headless disable-gpu disable-quic disable-background-networking disable-component-update"
+    )
+    for flag in [*flags.split(), *["no-sandbox"] * (os.geteuid() == 0)]:
+        options.add_argument(f"--{flag}")
+    return webdriver.Chrome(options, webdriver.ChromeService(program("chromedriver")))
+
+
 def certify(cert, key, user=None):
     made = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     command = [program("openssl"), *made.split(), "-out", cert, "-keyout", key]

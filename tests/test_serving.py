@@ -1,6 +1,5 @@
 import base64
 import io
-import os
 import shutil
 import socket
 import sqlite3
@@ -13,7 +12,7 @@ import PIL.Image
 import pytest
 import requests
 from helpers import cases_of, configure, eventually, query, read_manifest, vitrail
-from servers import AUTHORISED, TOKEN, Server, certify, program
+from servers import AUTHORISED, TOKEN, Server, certify, chromium
 
 from vitrail.project.layout import Project
 from vitrail.release.ledger import read_ledger
@@ -148,16 +147,7 @@ def test_the_log_and_the_output_name_nobody(server, image):
 
 
 def test_the_page_shows_a_dropped_image_in_chromium(server, image, tmp_path):
-    from selenium import webdriver
-
-    options = webdriver.ChromeOptions()
-    options.binary_location = program("chromium")
-    flags = (
-        "headless disable-gpu disable-quic disable-background-networking disable-component-update"
-    )
-    for flag in [*flags.split(), *["no-sandbox"] * (os.geteuid() == 0)]:
-        options.add_argument(f"--{flag}")
-    with webdriver.Chrome(options, webdriver.ChromeService(program("chromedriver"))) as browser:
+    with chromium() as browser:
         browser.get(server.url)
 
         def element(name):

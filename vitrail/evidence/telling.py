@@ -199,7 +199,7 @@ def _gates(judged: Json) -> Iterator[str]:
         limits, about = judged["policy"].get(name), f" on {metric_name(metric)}" if metric else ""
         limit = f" of {limits[metric]:g}" if isinstance(limits, dict) and metric in limits else ""
         yield f"{verdict}: {name}{limit}{about}{f', {count} times' * (count > 1)}"
-    yield f"Not judged, as its card lists: {judged['not_judged']}"
+    yield f"Remarks and what was not judged, as its card lists: {judged['not_judged']}"
 
 
 def _decision(entry: Json) -> str:

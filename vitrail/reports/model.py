@@ -11,6 +11,13 @@ from vitrail.stats.ordering import in_reading_order
 from vitrail.stats.scored import RANGES
 from vitrail.text import MEMBERSHIP, group_name
 
+# What a reader must know of a metric, wherever a card has it.
+_CAVEATS = {
+    "ppv": "PPV and NPV hold only at this test set's prevalence.",
+    "calibration_error": "Chance adds to the calibration error of a small group, and its interval "
+    "allows for that.",
+}
+
 
 def axis_ends(estimates: Iterable[Json]) -> tuple[float, float]:
     """Of a forest plot."""
@@ -69,6 +76,7 @@ def card_page(context: Json, datasheet: Json, standing: Json | None = None) -> J
             "datasheet": datasheet,
             "standing": standing,
             "metric_names": metrics,
+            "caveats": [_CAVEATS[name] for name in metrics if name in _CAVEATS],
             "axis_ends": lambda table: axis_ends(own[metrics[0]] for own in table.values()),
             "group_name": group_name,
             "plots": {name: plots.of_class(own) for name, own in details["curves"].items()},

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from vitrail.files import Json
 from vitrail.stats.detection import FALSE_ALARMS
 
+_DIAGONAL = ((0, 0), (1, 1))
+
 
 @dataclass
 class Plot:
@@ -19,6 +21,7 @@ class Plot:
     width: int = 100
     x_least: float = 0
     x_ends: tuple[str, str] | None = None  # in place of numbers
+    note: str = ""  # how to read it
     lines: list[Json] = field(default_factory=list)
 
     def add(self, style: str, points: Iterable[Sequence[float]], name: str = "") -> "Plot":
@@ -43,34 +46,54 @@ def _described(about: Json) -> Plot:
     return plot
 
 
-def of_class(curves: Json) -> list[Plot]:
-    if "plots" in curves:
-        return list(map(_described, curves["plots"]))
-    if "froc" in curves:
-        return [
-            Plot("Precision at IoU 0.5", "recall", "precision").add("first", curves["precision"]),
-            Plot("FROC", "false alarms an image", "sensitivity", FALSE_ALARMS[-1]).add(
-                "first", curves["froc"]
-            ),
-        ]
-    diagonal, bins, risks = [(0, 0), (1, 1)], curves["calibration"], curves["decision"]
-    roc = (
-        Plot("ROC", "1 - specificity", "sensitivity")
-        .add("guide", diagonal)
-        .add("first", curves["roc"])
+def _roc(curves: Json) -> Plot:
+    plot = Plot("ROC", "1 - specificity", "sensitivity")
+    return plot.add("guide", _DIAGONAL).add("first", curves["roc"])
+
+
+def _calibration(curves: Json) -> Plot:
+    plot = Plot("Calibration", "predicted probability", "observed share").add("guide", _DIAGONAL)
+    plot.note = "Calibrated scores lie on the diagonal."
+    for own in curves["calibration"]:
+        plot.add("whisker", [(own["score"], own["low"]), (own["score"], own["high"])])
+        plot.add("dot", [(own["score"], own["value"])] * 2)
+    return plot
+
+
+def _decision(curves: Json) -> Plot:
+    risks, top = curves["decision"], math.ceil(100 * curves["prevalence"] / 2) / 50
+    plot = Plot("Decision curve", "risk at which one would act", "net benefit", y_most=top)
+    plot.note = (
+        "Acting on the model helps at the risks where its net benefit is above zero and above that "
+        "of acting on everyone."
     )
-    calibration = Plot("Calibration", "predicted probability", "observed share").add(
-        "guide", diagonal
-    )
-    for own in bins:
-        calibration.add("whisker", [(own["score"], own["low"]), (own["score"], own["high"])])
-        calibration.add("dot", [(own["score"], own["value"])] * 2)
-    top = math.ceil(100 * curves["prevalence"] / 2) / 50
-    decision = Plot("Decision curve", "risk at which one would act", "net benefit", y_most=top)
     band = [(r["risk"], r["low"]) for r in risks] + [(r["risk"], r["high"]) for r in risks[::-1]]
-    decision.add("band", band).add("first", [(r["risk"], r["value"]) for r in risks], "the model")
-    decision.add("second", [(r["risk"], r["everyone"]) for r in risks], "act on everyone")
-    return [roc, calibration, decision]
+    plot.add("band", band).add("first", [(r["risk"], r["value"]) for r in risks], "the model")
+    return plot.add("second", [(r["risk"], r["everyone"]) for r in risks], "act on everyone")
+
+
+def _precision(curves: Json) -> Plot:
+    return Plot("Precision at IoU 0.5", "recall", "precision").add("first", curves["precision"])
+
+
+def _froc(curves: Json) -> Plot:
+    plot = Plot("FROC", "false alarms an image", "sensitivity", FALSE_ALARMS[-1])
+    return plot.add("first", curves["froc"])
+
+
+_STANDARD = {
+    "roc": _roc,
+    "calibration": _calibration,
+    "decision": _decision,
+    "precision": _precision,
+    "froc": _froc,
+}
+
+
+def of_class(curves: Json) -> list[Plot]:
+    """The standard curves that a kind gave, and then any `plots` that it describes itself."""
+    standard = [draw(curves) for name, draw in _STANDARD.items() if name in curves]
+    return [*standard, *map(_described, curves.get("plots", []))]
 
 
 def deletion(explanations: Json) -> Plot:
