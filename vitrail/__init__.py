@@ -1,5 +1,6 @@
 """From medical images and a spreadsheet to a gated, monitored Vision Transformer."""
 
+import gc
 import os
 
 __version__ = "0.1.0"
@@ -20,3 +21,5 @@ os.environ.update(
 )
 # Its default of seven, with ever longer waits, would hide an outage for minutes.
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
+# The libraries make millions of lasting objects, which the default would search again and again.
+gc.set_threshold(20_000, 10, 20)

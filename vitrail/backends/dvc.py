@@ -3,19 +3,25 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from dvc.config import Config
+from dvc.dvcfile import FileMixin, Lockfile, ProjectFile
 from dvc.exceptions import DvcException
 from dvc.lock import LockError
 from dvc.repo import Repo, lock_repo
-from dvc.repo.index import Index
+from dvc.repo.graph import build_graph
+from dvc.stage.serialize import to_single_stage_lockfile
 
 from vitrail.errors import InputError, Unavailable, VitrailError
+from vitrail.files import holds
 
 logging.getLogger("dvc").setLevel(logging.WARNING)  # it announces each write of dvc.lock
+
+_last_read: dict[str, tuple[bytes, Any]] = {}  # by file name, its content and what that says
 
 
 @dataclass(frozen=True)
@@ -50,10 +56,33 @@ def set_git_use(root: Path, under_git: bool) -> None:
             local["core"]["no_scm"] = not under_git
 
 
+def _read(file: FileMixin) -> Any:
+    """A run asks for dvc.yaml and dvc.lock dozens of times, and DVC's parser is slow."""
+    if not (path := Path(file.path)).is_file():
+        return file.load()
+    content = path.read_bytes()
+    if (last := _last_read.get(path.name)) and last[0] == content:
+        return deepcopy(last[1])
+    data = file.load()
+    if holds(path, content):  # or a run has written to it meanwhile
+        _last_read[path.name] = content, deepcopy(data)
+    return data
+
+
+def _lock_of(repo: Any) -> Any:
+    return _read(Lockfile(repo, str(Path(repo.root_dir, "dvc.lock"))))
+
+
+def _stages(repo: Any) -> list[Any]:
+    # From the one file: a search for others would walk any source images in the project.
+    file = ProjectFile(repo, str(Path(repo.root_dir, "dvc.yaml")))
+    file.contents, file.lockfile_contents = _read(file), _lock_of(repo)
+    return list(file.stages.values())
+
+
 def _stages_up_to(repo: Any, last: str) -> list[tuple[Any, list[str]]]:
     """`last` and all that it needs, in running order, each with its direct upstream stages."""
-    # From the one file: a search for others would walk any source images in the project.
-    graph = Index.from_file(repo, str(Path(repo.root_dir, "dvc.yaml"))).graph
+    graph = build_graph(_stages(repo))
     ordered: dict[Any, list[str]] = {}
 
     def visit(stage: Any) -> None:
@@ -134,8 +163,7 @@ def stage_paths(root: Path, name: str) -> tuple[list[str], list[str]]:
 
 
 def outputs(repo: Any) -> list[Any]:
-    stages = Index.from_file(repo, str(Path(repo.root_dir, "dvc.yaml"))).stages
-    return [out for stage in stages for out in stage.outs if out.use_cache]
+    return [out for stage in _stages(repo) for out in stage.outs if out.use_cache]
 
 
 def run_stage(root: Path, name: str, work: Callable[[], None]) -> bool:
@@ -150,5 +178,6 @@ def run_stage(root: Path, name: str, work: Callable[[], None]) -> bool:
             raise VitrailError(f"{changed[0]} changed while `{name}` was running. Run again.")
         stage.save(run_cache=False)
         stage.commit(relink=False)
-        stage.dump(update_pipeline=False)
+        if _lock_of(stage.repo).get("stages", {}).get(name) != to_single_stage_lockfile(stage):
+            stage.dump(update_pipeline=False)
         return True

@@ -1,5 +1,7 @@
 """Run a command, and turn its end into output and an exit status."""
 
+import atexit
+import gc
 import json
 import logging
 import os
@@ -25,7 +27,9 @@ def _log_to_terminal() -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+    if argv is None:
+        argv = sys.argv[1:]
+        atexit.register(gc.freeze)  # or Python would take seconds to pull the libraries apart
     _log_to_terminal()
     # Ended by a scheduler, a run must still stop the temporary Prefect server.
     on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
