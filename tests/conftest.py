@@ -81,7 +81,8 @@ def prefect_home(tmp_path_factory):
         patch.setenv("PATH", f"{BIN}{os.pathsep}{os.environ['PATH']}")
         application = ["--factory", "prefect.server.api.server:create_app"]
         address = ["--host", "127.0.0.1", "--port", str(port), "--log-level", "error"]
-        server = subprocess.Popen([sys.executable, "-m", "uvicorn", *application, *address])
+        start = "import vitrail, uvicorn; uvicorn.main()"  # with vitrail's switches
+        server = subprocess.Popen([sys.executable, "-c", start, *application, *address])
         try:
             url = f"http://127.0.0.1:{port}/api"
             for _ in range(600):

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,7 @@ from vitrail.files import holds
 logging.getLogger("dvc").setLevel(logging.WARNING)  # it announces each write of dvc.lock
 
 _last_read: dict[str, tuple[bytes, Any]] = {}  # by file name, its content and what that says
+_open: ContextVar[dict[Path, Any]] = ContextVar("repositories")
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,23 @@ class Stage:
 
 
 @contextmanager
+def kept_open() -> Iterator[None]:
+    """In this block, all calls about one project share a repository and its graph of stages."""
+    token = _open.set(_open.get({}))
+    try:
+        yield
+    finally:
+        _open.reset(token)
+
+
+@contextmanager
 def repository(root: Path) -> Iterator[Any]:
     # The default site cache is shared by the whole machine. Nothing here needs git.
     config = {"core": {"site_cache_dir": str(root / ".dvc" / "tmp" / "site"), "no_scm": True}}
     try:
-        with Repo(str(root), config=config) as repo:
+        if root not in (repos := _open.get({})):
+            repos[root] = Repo(str(root), config=config)
+        with repos[root] as repo:  # its end closes files, which the next use opens again
             yield repo
     except LockError:
         raise Unavailable(f"{root} is busy: another run is at work. Try again after it.") from None
@@ -80,9 +94,17 @@ def _stages(repo: Any) -> list[Any]:
     return list(file.stages.values())
 
 
+def _graph(repo: Any) -> Any:
+    paths = (Path(repo.root_dir, name) for name in ("dvc.yaml", "dvc.lock", "params.yaml"))
+    basis = [path.is_file() and path.read_bytes() for path in paths]
+    if getattr(repo, "graph_basis", None) != basis:
+        repo.kept_graph, repo.graph_basis = build_graph(_stages(repo)), basis
+    return repo.kept_graph
+
+
 def _stages_up_to(repo: Any, last: str) -> list[tuple[Any, list[str]]]:
     """`last` and all that it needs, in running order, each with its direct upstream stages."""
-    graph = build_graph(_stages(repo))
+    graph = _graph(repo)
     ordered: dict[Any, list[str]] = {}
 
     def visit(stage: Any) -> None:
@@ -171,9 +193,12 @@ def run_stage(root: Path, name: str, work: Callable[[], None]) -> bool:
     with _locked(root, name) as stage:
         if not stage.changed():
             return False
-        stage.save_deps()
-        stage.remove_outs()
-        work()
+        try:
+            stage.save_deps()
+            stage.remove_outs()
+            work()
+        finally:
+            stage.repo.graph_basis = None  # the stage no longer is what dvc.lock says
         if changed := [dep.def_path for dep in stage.deps if dep.workspace_status()]:
             raise VitrailError(f"{changed[0]} changed while `{name}` was running. Run again.")
         stage.save(run_cache=False)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
+from vitrail.backends.dvc import kept_open
 from vitrail.project import database
 from vitrail.project.layout import Project
 from vitrail.project.setup import make_ready, require_state
@@ -48,7 +49,8 @@ def turn(project: Project, pulling: bool = True) -> Iterator[None]:
     outermost = (key := (project, threading.get_ident())) not in _held
     try:
         _held.setdefault(key, _Turn()).hold(project, pulling)
-        yield
+        with kept_open():
+            yield
     finally:
         if outermost:
             _held.pop(key).release()
