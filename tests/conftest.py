@@ -92,7 +92,11 @@ def prefect_home(tmp_path_factory):
             else:
                 pytest.fail("the Prefect server did not start")
             patch.setenv("PREFECT_API_URL", url)
-            yield home
+            from prefect.settings import PREFECT_API_URL, PREFECT_HOME, temporary_settings
+
+            # Prefect reads the environment once, and a test file may have imported it already.
+            with temporary_settings({PREFECT_API_URL: url, PREFECT_HOME: home}):
+                yield home
         finally:
             server.terminate()
             server.wait()

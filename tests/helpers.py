@@ -167,7 +167,7 @@ def scenes_project(folder, kind, count=80, **data):
         folder,
         split={"test": 0.35},
         train={
-            "steps": 40 if kind == "segmentation" else 20,
+            "steps": {"segmentation": 40, "reconstruction": 8}.get(kind, 20),
             "image_size": 64,
             "pretrained": False,
         },

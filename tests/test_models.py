@@ -67,7 +67,8 @@ def test_a_case_of_many_frames_is_learnt_and_predicted_as_evaluated(tmp_path, wr
     pd.DataFrame(rows, columns=["file", "study", "ill"]).to_csv(export / "m.csv", index=False)
     roles = {"manifest": "../export/m.csv", "image": "file", "patient": "none", "label": "ill"}
     project = new_project(tmp_path / "p", **roles, **data)
-    configure(project, train={"steps": 30, "image_size": 32} | train)
+    few = {"stress_cases": 4, "explained_cases": 2}
+    configure(project, train={"steps": 30, "image_size": 32} | train, evaluation=few)
     auroc = vitrail(project, "evaluate").json["metrics"][0]
     assert (auroc["cases"], auroc["patients"], auroc["value"] > 0.9) == (20, 20, True)
 

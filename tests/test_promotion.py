@@ -72,22 +72,19 @@ def test_insufficient_evidence_needs_a_waiver(released):
     assert (vitrail(released, "run").code, vitrail(released, "gate").code) == (0, 3)
 
 
-def test_a_fail_cannot_be_approved_even_by_an_earlier_verdict(released):
-    configure(released, train={"seed": 1}, gates={"approval": "required"})
-    assert vitrail(released, "run").json["verdict"] == "pass"
-    configure(released, gates={"floor": {"auroc": 1}})
-    refused = vitrail(released, "approve", 2, *SIGNED)
-    assert (refused.code, ledger(released).champion) == (3, 1)
+def test_a_fail_cannot_be_approved_even_by_an_earlier_verdict(challenged):
+    configure(challenged, gates={"floor": {"auroc": 1}})
+    refused = vitrail(challenged, "approve", 2, *SIGNED)
+    assert (refused.code, ledger(challenged).champion) == (3, 1)
     assert "a fail cannot be approved" in refused.text
 
 
-def test_a_verdict_against_a_former_champion_promotes_nothing(released):
-    for seed in (1, 2):
-        configure(released, train={"seed": seed}, gates={"approval": "required"})
-        vitrail(released, "run")
-    assert vitrail(released, "approve", 3, *SIGNED).code == 0
-    refused = vitrail(released, "approve", 2, *SIGNED)
-    assert (refused.code, ledger(released).champion) == (3, 3)
+def test_a_verdict_against_a_former_champion_promotes_nothing(challenged):
+    configure(challenged, train={"seed": 2})
+    vitrail(challenged, "gate")
+    assert vitrail(challenged, "approve", 3, *SIGNED).code == 0
+    refused = vitrail(challenged, "approve", 2, *SIGNED)
+    assert (refused.code, ledger(challenged).champion) == (3, 3)
     assert "champion was 1, and now it is 3" in refused.text
 
 
@@ -184,12 +181,11 @@ def test_an_older_model_restored_by_dvc_is_not_promoted_by_itself(released):
     assert vitrail(released, "approve", 1, *SIGNED).json["champion"] == 1
 
 
-def test_nothing_is_approved_while_a_suite_fails(released):
-    configure(released, train={"seed": 1})
-    vitrail(released, "gate")
-    suite = released / "expectations/manifest.yaml"
+def test_nothing_is_approved_while_a_suite_fails(challenged):
+    suite = challenged / "expectations/manifest.yaml"
     suite.write_text(suite.read_text().replace("min_value: 20", "min_value: 20000"))
-    assert (vitrail(released, "approve", 2, *SIGNED).code, ledger(released).champion) == (3, 1)
+    refused = vitrail(challenged, "approve", 2, *SIGNED)
+    assert (refused.code, ledger(challenged).champion) == (3, 1)
 
 
 def test_a_rollback_that_took_effect_is_not_reported_as_a_failure(released, monkeypatch):

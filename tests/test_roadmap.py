@@ -34,16 +34,18 @@ STEPS = ["define", "scan", "ingest", "validate", "split", "audit", "train", "eva
 POOLED = ("classification", "multilabel")
 
 
-def as_classification(project):
-    return ["p_clear", "p_opacity"]
+def as_classification(request):
+    first = request.getfixturevalue("first_run")[1]
+    return request.getfixturevalue("released"), first, ["p_clear", "p_opacity"]
 
 
-def as_multilabel(project):
+def as_multilabel(request):
+    project = request.getfixturevalue("project")
     table = read_manifest(project)
     tube = (table.site == "south") & (table.finding == "opacity")
     write_manifest(project, table.assign(finding=table.finding.mask(tube, "opacity|tube")))
-    configure(project, data={"positive": None, "negative": "clear"})
-    return ["p_opacity", "p_tube"]
+    configure(project, problem={"kind": "multilabel"}, data={"positive": None, "negative": "clear"})
+    return project, vitrail(project, "run"), ["p_opacity", "p_tube"]
 
 
 def test_every_kind_is_taken_through_the_roadmap():
@@ -51,10 +53,8 @@ def test_every_kind_is_taken_through_the_roadmap():
 
 
 @pytest.mark.parametrize("kind", POOLED)
-def test_a_pooled_kind_goes_through_the_roadmap(project, prefect_home, tmp_path, kind):
-    columns = globals()[f"as_{kind}"](project)
-    configure(project, problem={"kind": kind})
-    run = vitrail(project, "run")
+def test_a_pooled_kind_goes_through_the_roadmap(request, prefect_home, tmp_path, kind):
+    project, run, columns = globals()[f"as_{kind}"](request)
     assert (run.code, run.with_status("ran")) == (0, STEPS)
     assert (run.json["verdict"], run.json["champion"], run.json["promoted"]) == ("pass", 1, True)
 

@@ -2,12 +2,20 @@ import hashlib
 import json
 import shutil
 import subprocess
-import time
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
 import pytest
-from helpers import BIN, configure, mlflow_client, query, read_manifest, vitrail, write_manifest
+from helpers import (
+    BIN,
+    configure,
+    eventually,
+    mlflow_client,
+    query,
+    read_manifest,
+    vitrail,
+    write_manifest,
+)
 
 from vitrail.errors import InputError
 from vitrail.files import new_folder
@@ -107,7 +115,9 @@ def test_patient_data_stays_in_the_data_area(project, prefect_home, monkeypatch)
     configure(project, gates={"min_patients": 11})
     monkeypatch.setitem(runner.WORK, "gate", lambda _: int(secret))
     assert secret in vitrail(project, "run").text  # the terminal may name it
-    time.sleep(3)  # Prefect sends its logs in the background
+    for table in ("log", "task_run_state"):  # which Prefect fills in the background
+        told = f"SELECT id FROM {table} WHERE message LIKE '%`gate` stopped with ValueError%'"
+        eventually(lambda told=told: query(prefect_home / "prefect.db", told))
 
     listed = subprocess.check_output(
         ["git", "ls-files", "-co", "--exclude-standard"], cwd=project, text=True

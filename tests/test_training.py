@@ -244,7 +244,10 @@ def test_pretraining_lowers_its_loss_on_the_training_side_alone(train, monkeypat
         Feed, "batches", lambda f, n: sides.extend(f.cases.table.side) or batches(f, n)
     )
     record, _ = train(
-        "run", Recipe(VIT, steps=40, batch_size=16, image_size=64, pretrain=objective)
+        "run",
+        Recipe(
+            "test_vit", pretrained=False, steps=40, batch_size=16, image_size=64, pretrain=objective
+        ),
     )
     losses = [e["metrics"]["train_loss"] for e in record["events"] if e["run"] == "pretraining"]
     assert np.mean(losses[-8:]) < 0.97 * np.mean(losses[:4])
