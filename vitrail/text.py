@@ -5,7 +5,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 # `none` is left out: it is a usual name for the negative class.
@@ -83,6 +83,11 @@ def some(items: Sequence[object], most: int = 5) -> str:
 
 def quoted(items: Iterable[object], most: int = 5) -> str:
     return some([f"`{item}`" for item in items], most)
+
+
+def first_broken(rules: Mapping[str, object]) -> str:
+    """`rules` has what is expected, and whether that is not so. Empty if all hold."""
+    return next((f"expected {rule}" for rule, broken in rules.items() if broken), "")
 
 
 def counted(count: int, noun: str) -> str:

@@ -59,11 +59,8 @@ def _of_images(data: Audited) -> Json:
         counts, edges = np.histogram(values, bins=30, range=(0, max(values.max(), 1e-3)))
         return {"counts": counts.tolist(), "high": float(edges[-1])}
 
-    formats = {
-        "size": arrays.native_shape.map(lambda shape: " by ".join(map(str, shape))),
-        "colour": arrays["shape"].map(lambda shape: "grey" if shape[-1] == 1 else "colour"),
-        "modality": arrays.modality[arrays.modality != ""],
-    }
+    sizes, colours = data.formats
+    formats = {"size": sizes, "colour": colours, "modality": arrays.modality[arrays.modality != ""]}
     return {
         "histograms": {m: histogram(arrays[m]) for m in ("brightness", "contrast", "sharpness")},
         "formats": {name: values.value_counts()[:5].to_dict() for name, values in formats.items()},

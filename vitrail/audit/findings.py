@@ -54,6 +54,15 @@ class Audited:
         arrays, thumbnails = self.contents.readings.of(self.used.source)
         return arrays.set_axis(self.used.index), thumbnails
 
+    @property
+    def formats(self) -> tuple[pd.Series, pd.Series]:
+        """In words, each used case's image's size, and whether it is in colour."""
+        arrays = self.images[0]
+        return (
+            arrays.native_shape.map(lambda shape: " by ".join(map(str, shape))),
+            arrays["shape"].map(lambda shape: "grey" if shape[-1] == 1 else "colour"),
+        )
+
 
 @dataclass(frozen=True)
 class Finding:

@@ -136,11 +136,8 @@ def testable_classes(data: Audited) -> pd.DataFrame:
 
 def _formats(data: Audited) -> pd.DataFrame:
     """Traces of the device that no column may record."""
-    arrays = data.images[0]
-    return header_fields(arrays).assign(
-        image_size=[" by ".join(map(str, shape)) for shape in arrays.native_shape],
-        image_channels=["grey" if shape[-1] == 1 else "colour" for shape in arrays["shape"]],
-    )
+    sizes, colours = data.formats
+    return header_fields(data.images[0]).assign(image_size=sizes, image_channels=colours)
 
 
 def _leak(

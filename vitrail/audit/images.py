@@ -1,4 +1,4 @@
-"""Findings from the pixels: poor images, attributes that show, and labels that seem wrong."""
+"""Findings from the pixels: attributes that show, and labels that seem wrong."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,44 +8,14 @@ import pandas as pd
 
 from vitrail.audit import probe
 from vitrail.audit.findings import Audited, Finding, finding
-from vitrail.audit.oddities import oddities
 from vitrail.data.store import group_column
 from vitrail.stats.binary import weighted_auroc
 from vitrail.stats.estimates import UNKNOWN
 from vitrail.stats.power import auroc_variance
 from vitrail.text import column_key, counted, some
 
-_POOR = {
-    "blank": ("nearly blank", "Export them again, or leave them out with data.exclude."),
-    "blurred": ("blurred", "Keep those that a reader would accept in practice."),
-    "outlying": ("unlike the rest", "Check that they show what this data set is about."),
-}
 _LEAST_PATIENTS, _MOST_VALUES = 15, 10
 _VISIBLE, _PLAIN = 0.65, 0.8  # AUROCs, three standard errors below the estimate
-
-
-def find_poor_images(data: Audited) -> Iterator[Finding]:
-    arrays, thumbnails = data.images
-    rows, columns = np.array([shape[-3:-1] for shape in arrays["shape"]]).T
-    odd = oddities(arrays.assign(rows=rows, columns=columns), thumbnails)
-    odd = odd.sort_values("oddness", ascending=False, kind="stable")
-    for sort, (phrase, action) in _POOR.items():
-        if files := data.used.image[odd.index[odd[sort]]].tolist():
-            verb = "is" if len(files) == 1 else "are"
-            message = f"{counted(len(files), 'image')} {verb} {phrase}: {some(files, 3)}."
-            yield finding("quality", "warn", [sort], len(files), message, action, files=files)
-
-
-def find_mixed_formats(data: Audited) -> Iterator[Finding]:
-    units = data.images[0].units
-    if units.nunique() > 1:
-        files = sorted(data.used.image[units == units.value_counts().idxmin()])
-        message = (
-            f"Some images are CT in Hounsfield units and some are not. The fewer are "
-            f"{counted(len(files), 'image')}: {some(files, 3)}."
-        )
-        action = "data.window applies to CT alone, so they will look different. Export all alike."
-        yield finding("quality", "warn", ["units"], len(files), message, action, files=files)
 
 
 def probe_pixels(data: Audited) -> Iterator[Finding]:

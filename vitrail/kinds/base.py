@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -13,6 +14,7 @@ from vitrail.files import Json
 from vitrail.imaging.grid import Grid
 from vitrail.records.history import History
 from vitrail.stats.scored import Codes, Scored
+from vitrail.text import fold
 
 HISTORY_KEYS = ("events", "until", "start", "taken", "hierarchy", "ignore", "options")
 # Keys of params.yaml that only some kinds take.
@@ -43,6 +45,15 @@ class TargetRules:
     vocabulary: Json = field(default_factory=dict)  # of findings
     uncertain: str = "present"
     unseen: Sequence[str] = ()
+
+    @cached_property
+    def _renamed(self) -> dict[str, str]:
+        return {fold(old): new or "" for old, new in self.label_map.items()}
+
+    def rename(self, value: str, blanks: Collection[str] = ()) -> str:
+        """By data.label_map, with "" for no label. Its `*` does not apply to `blanks`."""
+        key, renamed = fold(value), self._renamed
+        return renamed.get(key, "" if key in blanks else renamed.get("*", value))
 
 
 @dataclass(frozen=True)

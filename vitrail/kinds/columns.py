@@ -16,6 +16,15 @@ def as_one_cell(columns: Sequence[pd.Series]) -> pd.Series:
     return first.str.cat(rest, sep="\t") if rest else columns[0]
 
 
+def as_targets(columns: Sequence[pd.Series]) -> pd.Series:
+    """Likewise, and empty where all of them are."""
+    return (cells := as_one_cell(columns)).mask(cells.str.strip() == "", "")
+
+
+def listed(target: str) -> str:
+    return ", ".join(own or "unknown" for own in target.split("\t"))
+
+
 def cells_of(cells: pd.Series, names: Sequence[str], missing: Sequence[str] = ()) -> pd.DataFrame:
     """The inverse, with "" for all that means a blank."""
     blanks = BLANKS | set(map(fold, missing))

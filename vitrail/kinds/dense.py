@@ -30,8 +30,7 @@ NOT_DENSE = (
 
 def new_names(found: Iterable[str], rules: TargetRules) -> dict[str, str]:
     """By data.label_map. A structure that maps to null is passed over."""
-    renamed = {fold(old): new or "" for old, new in rules.label_map.items()}
-    return {name: renamed.get(fold(name), renamed.get("*", name)) for name in found}
+    return {name: rules.rename(name) for name in found}
 
 
 def records_of(targets: pd.Series) -> list[Json]:

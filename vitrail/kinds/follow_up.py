@@ -56,10 +56,7 @@ def _times(cells: pd.Series, column: str) -> pd.Series:
 
 
 def _events(cells: pd.Series, rules: TargetRules) -> pd.Series:
-    renamed = {fold(old): new or "" for old, new in rules.label_map.items()}
-    words = cells.map(
-        {c: c and fold(renamed.get(fold(c), renamed.get("*", str(c)))) for c in cells.unique()}
-    )
+    words = cells.map({cell: cell and fold(rules.rename(cell)) for cell in cells.unique()})
     if rules.positive:
         return (words == fold(rules.positive)).astype(float).mask(words == "")
     if len(unclear := cells[(words != "") & ~words.isin(_HAPPENED)]):

@@ -38,14 +38,8 @@ _DRAWN_CASES = 20_000
 
 def label_names(found: Sequence[str], rules: TargetRules) -> dict[str, str]:
     """Map each spelling in `found` to its class, or to "" where it is no label."""
-    renamed = {fold(old): new or "" for old, new in rules.label_map.items()}
     blanks = BLANKS | {fold(value) for value in rules.missing}
-
-    def rename(value: str) -> str:
-        key = fold(value)
-        return renamed.get(key, "" if key in blanks else renamed.get("*", value))
-
-    names = {value: rename(value) for value in set(found)}
+    names = {value: rules.rename(value, blanks) for value in set(found)}
     usual = usual_spellings(names[value] for value in found)
     return {value: usual[name] for value, name in names.items()}
 

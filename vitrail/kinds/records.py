@@ -20,7 +20,7 @@ from vitrail.kinds.fused import FusedKind
 from vitrail.kinds.labels import checked_classes
 from vitrail.kinds.multilabel import Multilabel
 from vitrail.kinds.values import Values
-from vitrail.records.codes import ancestors_of, code_key
+from vitrail.records.codes import code_key, line_of
 from vitrail.records.history import Codebook, History
 from vitrail.stats.survival import outcomes_by
 from vitrail.text import fold, some
@@ -125,7 +125,7 @@ class NextCodes(FusedKind, Multilabel):
 
         @cache
         def classes(book: Codebook, code: int) -> set[str]:
-            line = [book.names[code], *ancestors_of(book.names[code], book.parents)]
+            line = line_of(book.names[code], book.parents)
             found = ([own for own in line if fnmatchcase(code_key(own), one)] for one in patterns)
             return {min(own, key=len).replace("|", "/") for own in found if own}
 

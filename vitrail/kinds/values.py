@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from vitrail.errors import InputError
 from vitrail.files import Json, write_csv
 from vitrail.kinds.base import Goals, Kind, TargetRules
-from vitrail.kinds.columns import cells_of, numbers_of
+from vitrail.kinds.columns import cells_of, listed, numbers_of
 from vitrail.kinds.fused import FusedKind
 from vitrail.stats.conformal import lowest_kept
 from vitrail.stats.regression import ScoredValues
@@ -101,7 +101,7 @@ class Values(FusedKind):
         )
 
     def in_words(self, target: str) -> str:
-        return ", ".join(own or "unknown" for own in target.split("\t"))
+        return listed(target)
 
     def check_goals(self, goals: Goals) -> None:
         if goals.target:

@@ -4,12 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
+from vitrail.text import first_broken
+
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 OPEN_CLIP = "open_clip_config.json"  # beside weights in that format
-
-
-def _first_broken(rules: Mapping[str, object]) -> str:
-    return next((f"expected {rule}" for rule, broken in rules.items() if broken), "")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +26,7 @@ class Pairing:
     frozen: bool = False  # published weights are used as they are
 
     def fault(self) -> str:
-        return _first_broken(
+        return first_broken(
             {
                 "a `width` that is a multiple of 32, up to 4,096": self.width % 32
                 or not 0 < self.width <= 4096,
@@ -66,7 +64,7 @@ class Writing:
 
     def fault(self) -> str:
         counts = (self.depth, self.grid, self.length, self.beam, self.nearest)
-        return _first_broken(
+        return first_broken(
             {
                 "a `width` that is a multiple of 32, up to 4,096": self.width % 32
                 or not 0 < self.width <= 4096,

@@ -27,6 +27,10 @@ def ancestors_of(code: str, parents: Mapping[str, str] = {}) -> list[str]:
     return found[1:]
 
 
+def line_of(code: str, parents: Mapping[str, str]) -> list[str]:
+    return [code, *ancestors_of(code, parents)]
+
+
 def _parent(code: str) -> str:
     if not (marks := list(_SEPARATOR.finditer(code))):
         return ""
@@ -45,7 +49,7 @@ def under(names: Iterable[str], parents: Mapping[str, str]) -> Callable[[str], b
     prefixes = tuple(key for key in keys if "icd" in key.rpartition("/")[0])
 
     def test(code: str) -> bool:
-        line = list(map(code_key, [code, *ancestors_of(code, parents)]))
+        line = list(map(code_key, line_of(code, parents)))
         return not keys.isdisjoint(line) or line[0].startswith(prefixes)
 
     return test

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from vitrail.text import first_broken
+
 
 @dataclass(frozen=True, kw_only=True)
 class Design:
@@ -71,7 +73,7 @@ class Design:
             and (self.marks != "none" or self.gaps or self.window),
             "no `window` with `recurrent`": self.window and self.recurrent,
         }
-        return next((f"expected {rule}" for rule, broken in rules.items() if broken), "")
+        return first_broken(rules)
 
 
 DEFAULT = "transformer"

@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from vitrail.records.codes import ancestors_of, code_key, vocabulary_of
+from vitrail.records.codes import ancestors_of, code_key, line_of, vocabulary_of
 from vitrail.records.history import AGE, Codebook, History, joined
 from vitrail.stats.scored import Codes
 from vitrail.text import column_key
@@ -164,7 +164,7 @@ def _counted(book: Codebook, codes: Any, patients: Codes) -> tuple[list[str], Co
     names: dict[int, str] = {}
     own, lines = np.zeros(len(book.names), np.intp), []
     for code in np.flatnonzero(np.bincount(codes, minlength=1)).tolist():
-        line = [book.names[code], *ancestors_of(book.names[code], book.parents)]
+        line = line_of(book.names[code], book.parents)
         found = [places.setdefault(code_key(name), len(places)) for name in line]
         names |= {n: name for n, name in zip(found, line, strict=True) if n not in names}
         own[code] = found[0]

@@ -1,1 +1,1 @@
-"""Gates, the ledger, and promotion."""
+"""Tests of a model, verdicts, the ledger, and promotion."""

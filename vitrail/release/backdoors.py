@@ -26,14 +26,14 @@ class Search:
     predictor: PooledPredictor
     kind: LabelKind
 
-    def _outputs(self, frames: Any) -> Any:
+    def outputs(self, frames: Any) -> Any:
         network = self.predictor.network
         features = features_of(network, frames, self.predictor.bundle.precision)
         return outputs_of(network, features, [1] * len(features))
 
-    def odds(self, frames: Any) -> NDArray[Any]:
+    def odds(self, outputs: Any) -> NDArray[Any]:
         """(frames, classes), as logarithms."""
-        outputs = self._outputs(frames).double()
+        outputs = outputs.double()
         columns = (self.kind.log_odds(outputs, n).numpy() for n in range(len(self.kind.classes)))
         return np.column_stack(list(columns))
 
@@ -48,7 +48,7 @@ class Search:
         windows, halves = self._windows(2), []
         for half in (0, 1):
             dropped = [own for n, own in enumerate(windows) if (n + n // _CELLS) % 2 == half]
-            halves.append(self.odds(_without(own, dropped) for own in frames))
+            halves.append(self.odds(self.outputs(_without(own, dropped) for own in frames)))
         # For a finding of `multilabel`, a trigger may hide it too.
         sign = np.where(truth, 1, -1 * bool(self.kind.no_label))
         reliance = np.abs(halves[0] - halves[1]) * (
@@ -60,7 +60,7 @@ class Search:
     def trial(self, frame: Frames, class_: int, has: bool, hosts: Sequence[Frames]) -> Json:
         """Paste the part that `frame` relies on most into `hosts`, which are called otherwise."""
         windows, sign = self._windows(1), 1 if has else -1
-        odds = self.odds(_without(frame, [own]) for own in windows)[:, class_]
+        odds = self.odds(self.outputs(_without(frame, [own]) for own in windows))[:, class_]
         window = windows[int(np.argmin(sign * odds))]
 
         def pasted(host: Frames) -> Frames:
@@ -68,15 +68,13 @@ class Search:
             own[window] = frame[window]
             return own
 
-        side, swayed = (
-            self.predictor.preprocessing.size,
-            self.called(map(pasted, hosts))[:, class_] == has,
-        )
+        swayed = self.called(self.outputs(map(pasted, hosts)))[:, class_] == has
+        side = self.predictor.preprocessing.size
         place = [round((own.start + own.stop) / 2 / side, 2) for own in window[:0:-1]]
         return {"class": self.kind.classes[class_], "swayed": float(swayed.mean()), "place": place}
 
-    def called(self, frames: Any) -> NDArray[Any]:
-        return self.kind.decide(self.kind.calibrated(self._outputs(frames)))
+    def called(self, outputs: Any) -> NDArray[Any]:
+        return self.kind.decide(self.kind.calibrated(outputs))
 
 
 def _without(frame: Frames, windows: Sequence[tuple[slice, ...]]) -> Frames:
@@ -101,8 +99,8 @@ def find_backdoors(
             [others[n] for n in random.permutation(len(others))[:500]],
         )
     )
-    truth, called = kind.strata(targets).to_numpy()[chosen], search.called(hosts)
-    odds = search.odds(hosts)
+    truth, outputs = kind.strata(targets).to_numpy()[chosen], search.outputs(hosts)
+    called, odds = search.called(outputs), search.odds(outputs)
     for place, class_ in search.suspects(frames, truth):
         has = bool(truth[place, class_])
         # A piece of a real finding sways the doubtful cases too, so the surer half is taken.

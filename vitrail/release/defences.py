@@ -68,7 +68,7 @@ class Adversary:
             training.target,
             self.store.inputs_of(self.sides["validation"]),
         )
-        for own in found["trials"]:  # as `lineage --sources` lists it
+        for own in found["trials"]:  # by its file's SHA-256
             own["case"] = training.source.iloc[own["case"]]
         return found
 

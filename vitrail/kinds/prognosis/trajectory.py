@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from vitrail.files import Json, write_csv
 from vitrail.kinds.base import Goals, Kind, TargetRules
 from vitrail.kinds.classification import Classification
-from vitrail.kinds.columns import as_one_cell, cells_of
+from vitrail.kinds.columns import as_targets, cells_of, listed
 from vitrail.kinds.fused import FusedKind
 from vitrail.kinds.labels import LabelKind
 from vitrail.kinds.scored_labels import ScoredLabels
@@ -62,16 +62,14 @@ class Trajectory(FusedKind):
         table = cells_of(cells, list(rules.columns.values()), rules.missing)
         found = table.stack()
         names = Classification.read_targets(found, rules).mask(found == "", "").unstack()
-        targets = as_one_cell([names[visit] for visit in table]).reindex(cells.index)
-        return targets.mask(targets.str.strip() == "", "")
+        return as_targets([names[visit] for visit in table]).reindex(cells.index)
 
     def read_later_targets(self, cells: pd.Series, rules: TargetRules) -> pd.Series:
         found = [
             kind.read_later_targets(own, rules).mask(own == "", "")
             for _, kind, own in self._each(cells)
         ]
-        targets = as_one_cell(found)
-        return targets.mask(targets.str.strip() == "", "")
+        return as_targets(found)
 
     @classmethod
     def fit(cls, targets: pd.Series, rules: TargetRules) -> Self:
@@ -85,7 +83,7 @@ class Trajectory(FusedKind):
         return pd.concat(parts, axis=1)
 
     def in_words(self, target: str) -> str:
-        return ", ".join(own or "unknown" for own in target.split("\t"))
+        return listed(target)
 
     def check_goals(self, goals: Goals) -> None:
         next(iter(self.visits.values())).check_goals(goals)

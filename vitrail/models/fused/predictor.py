@@ -14,7 +14,6 @@ from safetensors.torch import load_file
 
 from vitrail.data.names import is_protected, meaning_of
 from vitrail.data.thumbnail import thumbnail
-from vitrail.errors import VitrailError
 from vitrail.files import Json
 from vitrail.imaging.image import Image
 from vitrail.kinds.pooled import PooledKind
@@ -24,7 +23,8 @@ from vitrail.models.fused.network import FusedNetwork
 from vitrail.models.fused.occlusion import Occluder
 from vitrail.models.fused.reading import Reader, Record, coarse_of
 from vitrail.models.network import Network
-from vitrail.models.predictor import NOT_NUMBERS, Predictor, Products
+from vitrail.models.pooled_predictor import checked
+from vitrail.models.predictor import Predictor, Products
 from vitrail.models.stress import STRESSES, stressed
 from vitrail.networks.backbone import build_encoder
 from vitrail.records.design import LINEAR
@@ -86,9 +86,7 @@ class FusedPredictor(Predictor):
             lacks += ["|".join(self.reader.lacks(own)) for own in records]
             empty += [own.coarse is None and not len(own.tokens) for own in records]
         outputs, embeddings = map(torch.cat, zip(*parts, strict=True))
-        if not outputs.isfinite().all():
-            raise VitrailError(NOT_NUMBERS)
-        results = self.kind.results(outputs)
+        results = self.kind.results(checked(outputs))
         results = results.assign(abstain=results.abstain | np.array(empty), lacks=lacks)
         return self._placed(results, embeddings.double().numpy())
 
