@@ -28,13 +28,8 @@ def listed(target: str) -> str:
 def cells_of(cells: pd.Series, names: Sequence[str], missing: Sequence[str] = ()) -> pd.DataFrame:
     """The inverse, with "" for all that means a blank."""
     blanks = BLANKS | set(map(fold, missing))
-    table = pd.DataFrame([own.split("\t") for own in cells.tolist()], cells.index, dtype=str)
-    table = (
-        table.reindex(columns=range(len(names)))
-        .set_axis(list(names), axis=1)
-        .astype(str)
-        .fillna("")
-    )
+    rows = [(own.split("\t") + [""] * len(names))[: len(names)] for own in cells.tolist()]
+    table = pd.DataFrame(rows, cells.index, list(names), dtype=str)
     return table.mask(
         table.isin([own for own in pd.unique(table.stack()) if fold(own) in blanks]), ""
     )
