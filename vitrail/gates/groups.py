@@ -40,7 +40,8 @@ class _ByGroup(PerMetric):
 
 
 class Fairness(_ByGroup):
-    """By metric, the largest tolerated shortfall of a group against the other known groups."""
+    """By metric, the largest tolerated shortfall of a group against the other known groups. Not
+    `auprc`, `ppv`, `npv` or `brier`, which follow prevalence."""
 
     name = "fairness"
 

@@ -63,13 +63,14 @@ class Floor(_Everywhere):
 
 
 class Ceiling(_Everywhere):
-    """Like `floor`, the most that is allowed of a metric that is better when lower."""
+    """Like `floor`, the most that is allowed of a metric that is better when lower:
+    `{hd95: 5}`."""
 
     name = "ceiling"
 
 
 class Lead(PerMetric):
-    """By metric, the least lead over each control that takes no look at the case."""
+    """For `report`, by metric, the least lead over each control that takes no look at the case."""
 
     name, is_floor = "lead", True
 

@@ -28,7 +28,7 @@ class Stress(PerMetric):
 
 
 class Robustness(OnLevel):
-    """By metric, the least that must be left under each attack of evaluation.attack."""
+    """By metric, the least that must be left under each [attack](defences.md#attacks)."""
 
     name, is_floor = "robustness", True
 
@@ -47,7 +47,8 @@ class Robustness(OnLevel):
 
 
 class Membership(Rule):
-    """The highest AUROC at which an attacker may tell who was trained on. Chance is 0.5."""
+    """The highest AUROC at which an attacker may [tell who was trained on](defences.md#membership).
+    Chance is 0.5."""
 
     name, takes = "membership", Annotated[float, Field(gt=0.5, lt=1)]
 
@@ -59,7 +60,8 @@ class Membership(Rule):
 
 
 class Backdoor(Rule):
-    """Look for a trigger: a small part of a training image that changes the call of others."""
+    """Whether to look for a [trigger](defences.md#triggers): a small part of a training image that
+    changes the call of others."""
 
     name, takes, off = "backdoor", bool, False
 

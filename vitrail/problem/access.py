@@ -23,26 +23,41 @@ class Rule(Section):
     """A caller needs one of the values of each."""
 
     role: _Values
+    """The roles that it allows. `"*"` is any, but not none."""
     site: _Values
+    """The same for sites."""
     purpose: _Values
-    other_sites: bool = False  # it may send cases of other sites than its own
+    """The same for purposes."""
+    other_sites: bool = False
+    """Whether the caller may send cases of other sites than its own."""
 
 
 class Claims(Section):
     """Where a token has each attribute. Dots lead into nested claims."""
 
     role: Text = "role"
+    """The claim that has the role."""
     site: Text = "site"
+    """The claim that has the site."""
     purpose: Text = "purpose"
+    """The claim that has the purpose."""
 
 
 class Access(Section):
     allow: list[Rule] = []
-    issuer: Annotated[Text, AfterValidator(_issuer)] | None = None  # of OpenID Connect
+    """A caller needs a role, a site and a purpose of one rule."""
+    issuer: Annotated[Text, AfterValidator(_issuer)] | None = None
+    """The URL of an OpenID Connect provider, whose tokens then replace the project's."""
     audience: Text | None = None
+    """The audience that this provider's tokens must name."""
     claims: Claims = Claims()
-    site_column: Text | None = None  # which says where a case is from
-    max_hours: float = Field(default=24, gt=0, le=24 * 366)  # that a token may have left
+    """Where this provider's tokens have each attribute. Dots lead into nested claims: `{role:
+    realm_access.roles}`."""
+    site_column: Text | None = None
+    """The field that says where a case is from. It must be one of the caller's sites, unless the
+    rule has `other_sites`."""
+    max_hours: float = Field(default=24, gt=0, le=24 * 366)
+    """The longest that a token may have left. A token cannot be revoked sooner."""
 
     @model_validator(mode="after")
     def _names_an_audience(self) -> Self:
@@ -55,4 +70,7 @@ class Access(Section):
 
 
 class Encryption(Section):
+    """[Encryption](team.md#encryption) of remotes and backups."""
+
     keys: Text = Field(description="Name a file outside the project. `vitrail rekey` makes it.")
+    """A file outside the project, with the keys. `vitrail rekey` makes it."""

@@ -15,13 +15,18 @@ _NOT_PRIVATE = ("trials", "folds", "pretrain", "groups", "adversarial", "torchru
 
 class Privacy(Section):
     epsilon: float = Field(gt=0, le=100, description="Give one, such as 8. Lower hides more.")
+    """The most that one patient's data may tell. Lower hides more."""
     delta: float = Field(default=1e-5, gt=0, le=0.01)
+    """The chance that this bound fails."""
 
 
 class Attack(Section):
-    levels: int = Field(default=2, ge=1, le=64)  # of 255, that a pixel may move
+    levels: int = Field(default=2, ge=1, le=64)
+    """How far a pixel may move, of 255."""
     steps: int = Field(default=10, ge=2, le=1000)
+    """The steps of PGD."""
     cases: int = Field(default=200, ge=1)
+    """How many test cases are drawn."""
 
 
 def check_defences(

@@ -19,12 +19,19 @@ class Measurement(Section):
     operator: Annotated[str, one_of(*_DEFAULTS)] = Field(
         description=f"Give one of {', '.join(_DEFAULTS)}."
     )
+    """What is measured."""
     acceleration: Annotated[float, Field(ge=1, le=64)] | None = None
+    """For `kspace`, one line in so many is kept."""
     centre: Share | None = None
+    """For `kspace`, the share of lines in the middle that are always kept."""
     views: Annotated[int, Field(ge=2, le=2048)] | None = None
+    """For `radon`, the number of angles."""
     photons: Annotated[float, Field(ge=10)] | None = None
+    """For `radon`, photons a ray, which gives low-dose noise."""
     factor: Annotated[int, Field(ge=1, le=16)] | None = None
+    """For `kspace` and `downsample`, by how much the resolution is cut."""
     noise: Annotated[float, Field(gt=0, le=1)] | None = None
+    """The deviation of added noise, on a range of 1."""
 
     @model_validator(mode="after")
     def _filled_in(self) -> Self:

@@ -19,7 +19,9 @@ class Periods(Section):
     """The dates from which each side of a split by calendar time begins."""
 
     validation: Text | None = None
+    """The first date of the validation side, such as 2019-01-01."""
     test: Text
+    """The first date of the test side."""
 
     @model_validator(mode="after")
     def _are_in_order(self) -> Self:

@@ -1,6 +1,7 @@
 """The types of settings that several blocks share."""
 
 import re
+from functools import partial
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -28,7 +29,7 @@ def sha256_digest(text: str) -> str:
 
 
 def one_of(*choices: str) -> AfterValidator:
-    return AfterValidator(lambda value: choose(value, choices))
+    return AfterValidator(partial(choose, choices=choices))
 
 
 Text = Annotated[str, AfterValidator(_not_blank)]

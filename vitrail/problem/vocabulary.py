@@ -42,22 +42,34 @@ _Terms = Annotated[list[Annotated[Text, AfterValidator(_is_a_term)]], BeforeVali
 
 class Entry(Section):
     terms: _Terms = []
-    normal: _Terms = []  # each says that it is absent
-    unless: _Terms = []  # a term inside one of these is about something else
+    """Ways to name it, besides its name. `a|b` is either word, `a*` has any ending, and `...`
+    passes over up to five words."""
+    normal: _Terms = []
+    """Terms that say it is absent: `heart ... normal`."""
+    unless: _Terms = []
+    """Terms in which a match means something else: `pericardial effusion`."""
     definition: str = ""
+    """What it is, for the knowledge graph of KAD and KiUT."""
     site: str = ""
+    """Where it lies, for that graph."""
     is_a: Texts = []
+    """Its parents. A parent that is a finding is present with it."""
     related: Texts = []
+    """Its other neighbours in that graph."""
 
 
 class Vocabulary(Section):
     extends: Annotated[str, one_of(*BUILT_IN)] | None = None
+    """The built-in vocabulary to start from. Without one, it starts from nothing."""
     findings: dict[
         Annotated[Text, AfterValidator(_is_a_name)],
         Annotated[Entry, BeforeValidator(lambda entry: entry or {})],
     ] = Field(default={}, max_length=_MOST_FINDINGS)
-    without: Texts = []  # of those that it extends
+    """Further findings. One with the name of a built-in finding replaces that."""
+    without: Texts = []
+    """Built-in findings to leave out."""
     offensive: _Terms = []
+    """Further terms for the [screen](drafts.md#the-screen)."""
 
     @model_validator(mode="after")
     def _leaves_out_what_it_has(self) -> Self:
