@@ -3,6 +3,8 @@ import json
 from datetime import UTC, datetime
 
 import pandas as pd
+import PIL.Image
+import PIL.ImageOps
 import pydicom
 import pytest
 import torch
@@ -21,6 +23,7 @@ from vitrail.networks.backbone import build_encoder
 from vitrail.problem.config import load_config
 from vitrail.project.key import load_key
 from vitrail.project.layout import Project
+from vitrail.serving import batch
 from vitrail.serving.intake import Upload
 from vitrail.serving.service import Service
 
@@ -76,7 +79,9 @@ def test_drafts_are_marked_served_delivered_and_watched(tmp_path, prefect_home, 
     assert "blunts" not in vitrail(project, "lineage").text
 
 
-def test_an_image_text_model_scores_by_name_retrieves_and_starts_others(tmp_path, prefect_home):
+def test_an_image_text_model_scores_by_name_retrieves_and_starts_others(
+    tmp_path, prefect_home, monkeypatch
+):
     result, tested = run(project := tmp_path / "p", "image-text", options={"preset": "kad"})
     assert result.json["promoted"], result.text
     assert "from report to image, by chance" in card(project)
@@ -96,6 +101,15 @@ def test_an_image_text_model_scores_by_name_retrieves_and_starts_others(tmp_path
     assert {own["match"]: own["score"] for own in back["matches"]}[
         str(tested.path[0])
     ] == pytest.approx(best["score"], abs=1e-4)
+    # Only an image that has changed is encoded again, and its score follows.
+    encoded, read_case = [], batch.read_case
+    monkeypatch.setattr(batch, "read_case", lambda *args: encoded.append(1) or read_case(*args))
+    PIL.ImageOps.invert(PIL.Image.open(changed := str(tested.path[0]))).save(changed)
+    (again,) = vitrail(project, "search", "--text", best["match"], "--top", 128).json["queries"]
+    before, after = ({own["match"]: own["score"] for own in q["matches"]} for q in (back, again))
+    assert after.pop(changed) != pytest.approx(before.pop(changed))
+    assert (len(encoded), after) == (1, pytest.approx(before))
+    PIL.ImageOps.invert(PIL.Image.open(changed)).save(changed)
     assert vitrail(project, "export", "--out", tmp_path / "e.safetensors").code == 0
     trained = load_file(project / "artifacts/train/bundle/weights.safetensors")
     started = build_encoder("test_vit", 64, tmp_path / "e.safetensors")

@@ -113,8 +113,8 @@ class Predictor(ABC):
             raise self._lacks_text("score a finding by its name")
         return self
 
-    def matching(self, texts: Sequence[str]) -> "Predictor":
-        """The same model, whose cases also get their `matches` with each of these."""
+    def matching(self, texts: Sequence[str]) -> tuple["Predictor", Floats]:
+        """The same model, whose cases also get a `place`, and the places of these texts."""
         raise self._lacks_text("match images with text")
 
     def _lacks_text(self, what: str) -> InputError:

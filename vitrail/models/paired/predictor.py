@@ -26,6 +26,7 @@ from vitrail.models.pooled_predictor import PooledPredictor, checked, in_parts
 from vitrail.models.preprocessing import Frames
 from vitrail.networks.text_encoder import TextEncoder
 from vitrail.stats.retrieval import recall_both_ways
+from vitrail.stats.scored import Floats
 from vitrail.text import quoted
 
 TEXT = "text."  # before the names of the text encoder's weights
@@ -37,7 +38,7 @@ class Question(list[Frames]):
 
     names: Sequence[str] = ()
     prompts: Tensor | None = None
-    texts: Tensor | None = None
+    placed: bool = False
 
 
 class PairedPredictor(PooledPredictor):
@@ -72,8 +73,8 @@ class PairedPredictor(PooledPredictor):
             )
         return self._asking(names=names, prompts=self.network.prompts_for(self._text(), names))
 
-    def matching(self, texts: Sequence[str]) -> "PairedPredictor":
-        return self._asking(texts=self._places(texts))
+    def matching(self, texts: Sequence[str]) -> tuple["PairedPredictor", Floats]:
+        return self._asking(placed=True), self._places(texts).cpu().numpy()
 
     @torch.no_grad()
     def _places(self, texts: Sequence[str]) -> Tensor:
@@ -96,16 +97,16 @@ class PairedPredictor(PooledPredictor):
     @torch.no_grad()
     def _results(self, cases: Sequence[Any], features: Tensor, counts: list[int]) -> pd.DataFrame:
         results, network = super()._results(cases, features, counts), self.network
-        scores, matches = [""] * len(cases), []
+        scores, places = [""] * len(cases), []
         for n, (case, own) in enumerate(zip(cases, features.split(counts), strict=True)):
             alone = own, own.new_zeros(len(own)).long(), 1
             if getattr(case, "names", None):
                 found = checked(network.decide(*alone, case.prompts))[0].tolist()
                 scores[n] = json.dumps(dict(zip(case.names, found, strict=True)))
-            if getattr(case, "texts", None) is not None:
-                matches.append(checked(case.texts @ network.images(*alone)[0]).cpu().numpy())
+            if getattr(case, "placed", False):
+                places.append(checked(network.images(*alone)[0]).cpu().numpy())
         results = results.assign(**{ZERO_SHOT: scores}) if any(scores) else results
-        return results.assign(matches=matches) if matches else results
+        return results.assign(place=places) if places else results
 
     def picture(self, case: Sequence[Frames], suffix: str) -> tuple[str, bytes]:
         """About the first finding that was asked for, if any was."""
