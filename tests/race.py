@@ -7,8 +7,10 @@ import json
 import os
 import shutil
 import signal
+import sqlite3
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 from vitrail.errors import CheckFailed
@@ -59,14 +61,16 @@ def status_of(child):
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
+def alias(project):
+    with closing(sqlite3.connect(project.state / "mlflow.db")) as connection:
+        ((version,),) = connection.execute("SELECT version FROM registered_model_aliases")
+    return version
+
+
 def state(project):
     """Reading the ledger checks its chain."""
-    ledger = read_ledger(project)
-    model = tracker(project).client.get_registered_model(ledger.models[1]["mlflow"]["name"])
-    return {
-        "in_force": [e["version"] for e in ledger.promotions],
-        "alias": int(model.aliases["champion"]),
-    }
+    in_force = [e["version"] for e in read_ledger(project).promotions]
+    return {"in_force": in_force, "alias": alias(project)}
 
 
 def release_connections(project):
@@ -112,7 +116,7 @@ def killed(project):
         status = status_of(fork(project, version, lambda: kill_at(len(outcomes) + 1)))
         left = state(project)
         mirror(project)
-        outcomes.append({"status": status, **left, "repaired": state(project)["alias"]})
+        outcomes.append({"status": status, **left, "repaired": alias(project)})
         if left["in_force"] != [1]:
             promotion.roll_back(project, Decider("tester", "to start again"))
     return outcomes

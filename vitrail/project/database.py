@@ -3,6 +3,7 @@
 import ssl
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from importlib import import_module
 from typing import cast
 
@@ -66,9 +67,15 @@ def has_local_database(project: Project) -> bool:
     return _local(project).exists()
 
 
+@lru_cache(maxsize=8)
+def _engine(server: Server) -> sql.Engine:
+    """It holds no connection. It remembers compiled statements and what the server can do."""
+    return server.engine()
+
+
 @contextmanager
 def connected(server: Server, engine: sql.Engine | None = None) -> Iterator[sql.Connection]:
-    with _reaching(server), (engine or server.engine()).begin() as connection:
+    with _reaching(server), (engine or _engine(server)).begin() as connection:
         yield connection
 
 
