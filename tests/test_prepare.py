@@ -26,7 +26,7 @@ def test_the_audit_finds_what_was_planted(project):
     assert "411Y" in by_kind["quality"][0]["message"]
     missing = " ".join(finding["message"] for finding in by_kind["missing"])
     assert "3 rows left out, no label" in missing
-    assert "1 row left out, unreadable file" in missing
+    assert "By sex:" in missing.partition("1 row left out, unreadable file")[2].partition(" row")[0]
     assert list(result.json["patients"]["groups"]["sex"]) == ["female", "male", "unknown"]
     assert "Synthetic data" in (project / "artifacts/reports/audit.html").read_text()
 

@@ -10,14 +10,14 @@ from great_expectations.data_context.types.base import ProgressBarsConfig
 from great_expectations.exceptions import ExpectationNotFoundError, GreatExpectationsError
 from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 from great_expectations.expectations.registry import list_registered_expectation_implementations
-from pandas.api.types import is_string_dtype
+from pandas.api.types import is_bool_dtype, is_string_dtype
 
 from vitrail.data.groups import numbers
 from vitrail.data.tables import find_column
 from vitrail.errors import InputError
 from vitrail.files import Json
 from vitrail.problem.suites import Expectation, Suite
-from vitrail.text import did_you_mean, fold, some
+from vitrail.text import NO, YES, did_you_mean, fold, some
 
 _RESULT_FORMAT = {"result_format": "SUMMARY", "partial_unexpected_count": 5}
 
@@ -68,11 +68,8 @@ def _build(where: str, entry: Expectation, table: pd.DataFrame) -> Any:
     if isinstance(name := kwargs.get("column"), str) and name not in table:
         kwargs["column"] = find_column(table, name) or name
     cells, values = table.get(str(kwargs.get("column"))), kwargs.get("value_set")
-    if cells is not None and isinstance(values, list) and is_string_dtype(cells.dropna()):
-        spelt: dict[str, list[str]] = {}
-        for cell in cells.dropna().unique():  # `MALE` meets a suite that says `male`
-            spelt.setdefault(fold(cell), []).append(cell)
-        kwargs["value_set"] = [s for v in values for s in spelt.get(fold(str(v)), [str(v)])]
+    if cells is not None and isinstance(values, list):
+        kwargs["value_set"] = _as_in(cells.dropna(), values)
     try:
         return ExpectationConfiguration(type=entry.type, kwargs=kwargs).to_domain_obj()
     except ExpectationNotFoundError:
@@ -84,6 +81,21 @@ def _build(where: str, entry: Expectation, table: pd.DataFrame) -> Any:
     except (GreatExpectationsError, ValueError, TypeError) as error:
         detail = " ".join(str(error.__cause__ or error).split())
         raise InputError(f"{where}: correct the kwargs of {entry.type}: {detail}") from None
+
+
+def _as_in(cells: pd.Series, values: list[Any]) -> list[Any]:
+    """As the column has them: `male` meets `MALE`, `"1"` meets 1, and `yes` meets true."""
+    texts = pd.Series(map(str, values), dtype=str)
+    if is_string_dtype(cells):
+        spelt: dict[str, list[str]] = {}
+        for cell in cells.unique():
+            spelt.setdefault(fold(cell), []).append(cell)
+        return [own for text in texts for own in spelt.get(fold(text), [text])]
+    if is_bool_dtype(cells):
+        read = texts.map(fold).map(dict.fromkeys(YES, True) | dict.fromkeys(NO, False))
+    else:
+        read = numbers(str(cells.name), texts)
+    return [value if pd.isna(own) else own for value, own in zip(values, read, strict=True)]
 
 
 def _fault(outcome: Any, cells: pd.Series | None) -> str:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from vitrail.data.names import is_age, is_date
 from vitrail.data.tables import find_column
+from vitrail.kinds.columns import THOUSANDS
 from vitrail.problem.config import Data
 from vitrail.stats.estimates import UNKNOWN
 from vitrail.text import BLANKS, fold, number_in, usual_spellings
@@ -49,7 +50,8 @@ def numbers(column: str, cells: pd.Series) -> pd.Series:
         return number_in(match[1]) / _PER_YEAR[(match[2] or "y")[0]] if match else number_in(cell)
 
     parse = age if is_age(column) else number_in
-    return cells.map({cell: parse(fold(cell)) for cell in cells.unique()}).astype(float)
+    clear = cells[~cells.str.fullmatch(THOUSANDS)].unique()
+    return cells.map({cell: parse(fold(cell)) for cell in clear}).astype(float)
 
 
 def holds_dates(column: str, known: pd.Series) -> bool:

@@ -10,6 +10,7 @@ from vitrail.data.consent import allowed, consent_rule
 from vitrail.data.digests import Cache, digest_sources
 from vitrail.data.groups import group_cells
 from vitrail.data.manifest import Manifest, is_from_events, is_header, label_paths, named_columns
+from vitrail.data.numerals import BadCell
 from vitrail.data.periods import sides_by_date
 from vitrail.data.recording import CACHED, OWN_COLUMNS, record_rows
 from vitrail.data.reports import read_reports
@@ -217,29 +218,24 @@ def read_sides(cells: pd.Series) -> pd.Series:
 
 
 def _supplied_sides(source: str, cells: pd.Series | None) -> pd.Series | str:
-    if cells is None:
-        return ""
-    sides = read_sides(cells)
-    if sides.isna().any():
-        row = sides.isna().idxmax()
-        raise InputError(
-            f"{source}: row {row}, column `{cells.name}`: expected train, validation or test, "
-            f"found `{cells[row]}`. Correct it, or remove data.split and let vitrail split."
-        )
-    return sides
+    fix = "Correct it, or remove data.split and let vitrail split."
+    return _one_of(source, cells, _SIDES, "train, validation or test", fix)
 
 
 def _synthesised(source: str, cells: pd.Series | None) -> pd.Series | str:
+    marks = dict.fromkeys(YES, "yes") | dict.fromkeys(("", *NO), "")
+    return _one_of(source, cells, marks, "yes, no or a blank", "Correct it.")
+
+
+def _one_of(
+    source: str, cells: pd.Series | None, meanings: dict[str, str], expected: str, fix: str
+) -> pd.Series | str:
     if cells is None:
         return ""
-    marks = dict.fromkeys(YES, "yes") | dict.fromkeys(("", *NO), "")
-    if (flags := cells.map(fold).map(marks)).isna().any():
-        row = flags.isna().idxmax()
-        raise InputError(
-            f"{source}: row {row}, column `{cells.name}`: expected yes, no or a blank, found "
-            f"`{cells[row]}`. Correct it."
-        )
-    return flags
+    read = cells.map({cell: meanings.get(fold(cell)) for cell in cells.unique()})
+    if read.isna().any():
+        raise BadCell(int(read.isna().argmax()), expected, fix).among(cells, source)
+    return read
 
 
 def _unmatched(manifest: Manifest, data: Data) -> list[str]:

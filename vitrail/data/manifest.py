@@ -13,6 +13,7 @@ from vitrail.data.buckets import BucketPath, located
 from vitrail.data.decode import dicom_keyword
 from vitrail.data.digests import Cache, read_headers
 from vitrail.data.listing import list_files
+from vitrail.data.numerals import as_meant
 from vitrail.data.tables import Incomplete, find_column, no_such_column, read_table
 from vitrail.data.templates import PathTemplate
 from vitrail.errors import InputError
@@ -137,11 +138,25 @@ def with_events(manifest: Manifest, data: Data, roots: Sequence[Path]) -> Manife
     return replace(manifest, events=found(data.events), hierarchy=found(data.hierarchy))
 
 
+def names_classes(data: Data) -> bool:
+    """If so, a label such as `1,200` is no number."""
+    return bool(data.separator or data.label_map or data.positive)
+
+
 def read_rows(path: Path, data: Data) -> pd.DataFrame:
     if open_i.is_collection(path):
         return open_i.read_collection(path)
     placeholders = PathTemplate(data.image).names if data.image else []
-    return read_table(path, [*placeholders, *named_columns(data)])
+    table = read_table(path, [*placeholders, *named_columns(data)])
+    paths = filter(None, (data.image, data.annotation, data.text))
+    verbatim = [name for own in paths for name in PathTemplate(own).names]
+    if data.label and names_classes(data):
+        verbatim.append(data.label)
+    times = [data.until if isinstance(data.until, str) else None, data.start, data.taken]
+    numbers = [*data.truth.values(), *data.group_columns, *data.inputs, *times, data.split]
+    excluded_by = [name for name in data.exclude if name not in numbers]
+    ids = [data.patient_column, data.case, data.bag]
+    return as_meant(table, data.missing, numbers, ids, [*verbatim, *excluded_by])
 
 
 def locate_images(table: pd.DataFrame, template: str | None, root: Path) -> Manifest:

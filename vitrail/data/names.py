@@ -8,6 +8,7 @@ _ACQUISITION = {
     *("device", "scanner", "manufacturer", "vendor", "camera", "station", "machine"),
     *("view", "projection", "modality", "protocol", "localization", "localisation"),
 }
+DEATHS = {"death", "died", "mortality", "expire"}
 
 
 def words(column: str) -> set[str]:
@@ -40,6 +41,13 @@ def is_date(column: str) -> bool:
     return bool(words(column) & {"date", "datetime", "timestamp"})
 
 
+def is_prediction_time(column: str) -> bool:
+    named = words(column)
+    return bool(named & {"until", "cutoff"}) or bool(
+        named & {"prediction", "index"} and named & {"time", "date"}
+    )
+
+
 def is_patient(column: str) -> bool:
     people, numbers = {"patient", "pat", "pt", "subject", "person", "participant"}, {"id", "no"}
     named = words(column) - {"number", "nr", "num", "code", "key", "anon", "pseudo", *numbers}
@@ -58,7 +66,8 @@ def is_attribute(column: str) -> bool:
 
 
 def is_acquisition(column: str) -> bool:
-    return bool(words(column) & _ACQUISITION)
+    # `In-hospital_death` names no hospital.
+    return bool(words(column) & _ACQUISITION) and not words(column) & DEATHS
 
 
 def meaning_of(column: str) -> str:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from vitrail.data.groups import blank, group_cells
 from vitrail.data.ingest import MAX_GROUPS
+from vitrail.data.numerals import as_meant
 from vitrail.data.tables import find_column, read_table
 from vitrail.errors import InputError
 from vitrail.kinds.base import Kind, TargetRules
@@ -36,6 +37,9 @@ def read_predictions(
     if not path.is_file():
         raise InputError(f"{path}: expected a table of predictions, found no such file.")
     table = read_table(path, [*_OWN_COLUMNS, *data.attributes])
+    ids = ["patient", "case", data.patient_column, data.case]
+    others = set(table) - {find_column(table, name) for name in data.group_columns}
+    table = as_meant(table, data.missing, data.group_columns, ids, others)
     groups = _groups(table, data) if grouped else pd.DataFrame(index=table.index)
     table = _with_own_names(table, data)
     rules = _rules(data)

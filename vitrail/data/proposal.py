@@ -1,6 +1,7 @@
 """Propose params.yaml for an export, with the reason for each guess."""
 
 import io
+import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,11 +11,13 @@ import pandas as pd
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
-from vitrail.data import names
+from vitrail.data import names, open_i
 from vitrail.data.consent import consent_rule
 from vitrail.data.digests import Cache
+from vitrail.data.events.table import are_event_columns
 from vitrail.data.groups import blank, numbers
 from vitrail.data.guess_images import template_for_folder, template_for_table
+from vitrail.data.guess_sources import events_beside, reports_in
 from vitrail.data.identifiers import DIRECT, identifying
 from vitrail.data.inventory import read_sides
 from vitrail.data.listing import list_files
@@ -31,7 +34,7 @@ _HEADERS = [
     )
 ]
 _LABEL_WORDS = ["label", "labels", "dx", "diagnosis", "finding", "findings", "target", "class"]
-_LABEL_WORDS += ["outcome", "pathology", "disease", "grade"]
+_LABEL_WORDS += ["outcome", "pathology", "disease", "grade", *sorted(names.DEATHS)]
 _UNLABELLED = {"todo", "tbd", "pending", "unlabelled", "unlabeled"}
 _NEGATIVE = {"no finding", "no findings", "no_finding", "normal", "none", "healthy"}
 _NO_PIXELS = {"SR", "PR", "KO", "DOC", "RTPLAN", "RTSTRUCT", "REG"}
@@ -67,27 +70,31 @@ def propose(source: Path, cache: Cache) -> Proposal:
     """`source` is a manifest or a folder. No reason quotes a row's own values: they go into git."""
     folder = source if source.is_dir() else source.parent
     proposal = Proposal(re.sub(r"[^\w.-]+", "-", folder.name).strip("-.")[:100] or "model")
-    manifest = (
-        _from_folder(source, proposal, cache) if source.is_dir() else _from_table(source, proposal)
-    )
+    if source.is_dir() and not open_i.is_collection(source):
+        manifest, others = _from_folder(source, proposal, cache), list[str]()
+    else:
+        manifest, others = _from_table(source, proposal)
     table = manifest.with_headers(_HEADERS, cache).table
     table = table.loc[:, ~table.columns.duplicated(keep=False)]
     known = {name: cells[~blank(cells, [])] for name, cells in table.items()}
     known = {name: cells for name, cells in known.items() if len(cells) > len(table) / 4}
     patient = _guess_patient(known, len(table), proposal)
+    text = reports_in(known, manifest.root, others)
     known.pop(patient, None)
     for name in [name for name, cells in known.items() if cells.nunique() <= 12]:
         if (sides := read_sides(table[name])).notna().all() and sides.nunique() > 1:
             del known[name]
             _guess_split(name, sides, table.get(patient), proposal)
     known = {n: cells for n, cells in known.items() if identifying(n, cells) not in DIRECT}
-    known.pop(_guess_label(known, proposal), None)
+    known.pop(_guess_label(known, text, proposal), None)
+    if "manifest" in proposal.data and not any(manifest.images):
+        _guess_records(source, known, table.get(patient), proposal)
     _guess_groups(
         known, "attributes", names.is_attribute, "Groups owed equal performance", proposal
     )
     _guess_groups(known, "acquisition", _is_acquisition, "Checked as shortcuts", proposal)
-    if others := sorted(_NO_PIXELS & set(table.get("dicom:Modality", []))):
-        proposal.guess("exclude", {"dicom:Modality": others}, "These DICOM files are no images.")
+    if bare := sorted(_NO_PIXELS & set(table.get("dicom:Modality", []))):
+        proposal.guess("exclude", {"dicom:Modality": bare}, "These DICOM files are no images.")
     try:
         if rule := consent_rule(table, None):
             value = next(iter(rule)) if len(rule) == 1 else rule
@@ -117,25 +124,52 @@ def _lies_in_series(manifest: Manifest, cache: Cache) -> bool:
     return bool((distinct[fields[0]] == 1).all() and distinct[fields[1]].median() >= 3)
 
 
-def _from_table(path: Path, proposal: Proposal) -> Manifest:
-    table, root = read_table(path, []), path.parent
+def _from_table(path: Path, proposal: Proposal) -> tuple[Manifest, list[str]]:
+    """And the files under its folder that are no images."""
+    table = open_i.read_collection(path) if open_i.is_collection(path) else read_table(path, [])
+    root = path.parent
+    images, others = list_files(root)
     proposal.guess("manifest", str(path), f"{counted(len(table), 'row')}.")
-    template = template_for_table(table, root, list_files(root)[0])
+    template = template_for_table(table, root, images)
     for sibling in sorted(filter(Path.is_dir, root.parent.glob("*"))):
         if template is None and re.match(r"(?i)im(age|g)|dicom|scan", sibling.name):
             template = template_for_table(table, sibling, list_files(sibling)[0])
             if template:
                 proposal.guess("root", str(root := sibling), "The images lie beside its folder.")
-    if template is None:
-        proposal.notes.append(
-            f"No column names images under {root}, so only the table will be checked. To train, "
-            "add data.image and, if they lie elsewhere, data.root."
+    if template is None and are_event_columns(table.columns):
+        raise InputError(
+            f"{path}: expected a row for each prediction, with its outcome, found events. Give "
+            "--manifest that table, and keep this one beside it."
         )
-        return locate_images(table, None, root)
+    if template is None:
+        return locate_images(table, None, root), others
     manifest = locate_images(table, template, root)
     found = sum(present(manifest))
     proposal.guess("image", template, f"It finds {found:,} of {counted(len(table), 'image')}.")
-    return manifest
+    return manifest, others if root == path.parent else []
+
+
+def _guess_records(
+    path: Path, known: dict[str, pd.Series], patients: pd.Series | None, to: Proposal
+) -> None:
+    """For a table without images."""
+    if to.kind == "multilabel" or not (events := events_beside(path)):
+        to.notes.append(
+            f"No column names images under {path.parent}, so only the table will be checked. To "
+            "train, add data.image and, if they lie elsewhere, data.root. For a patient's records, "
+            "add data.events."
+        )
+        return
+    to.kind = "records"
+    to.guess("events", events, "It lies beside the table, and holds events.")
+    stays = [name for name, cells in known.items() if names.is_unit(name) and cells.is_unique]
+    if stays and patients is not None and not patients.is_unique:
+        to.guess("case", stays[0], "Patients have several rows, and this tells them apart.")
+    if times := [name for name in known if names.is_prediction_time(name)]:
+        to.guess("until", times[0], "Its name suggests the prediction time.")
+    else:
+        why = "Needed: the prediction time, in hours or as a column. No later event is read."
+        to.guess("until", None, why)
 
 
 def _guess_patient(known: dict[str, pd.Series], rows: int, proposal: Proposal) -> str:
@@ -165,7 +199,7 @@ def _guess_split(name: str, sides: pd.Series, patients: pd.Series | None, to: Pr
         to.guess("split", name, "Its values are sides. Remove it to let vitrail split.")
 
 
-def _guess_label(known: dict[str, pd.Series], proposal: Proposal) -> str:
+def _guess_label(known: dict[str, pd.Series], text: str | None, proposal: Proposal) -> str:
     def rank(name: str) -> tuple[int, int, int]:
         words = names.words(name)
         places = [place for place, word in enumerate(_LABEL_WORDS) if word in words]
@@ -179,6 +213,19 @@ def _guess_label(known: dict[str, pd.Series], proposal: Proposal) -> str:
         return not others and 1 < len(_pieces(cells)) <= min(most, len(cells) / 2)
 
     options = sorted((name for name, cells in known.items() if could_be(name, cells)), key=rank)
+    options = [name for name in options if f"{{{name}}}" not in str(text) and name != text]
+    if text and not (options and rank(options[0])[0] < 2):
+        proposal.kind = "multilabel"
+        proposal.guess("text", text, "These seem to be reports, whose findings become the labels.")
+        proposal.notes.append(
+            "To learn from the text itself, set problem.kind to image-text or report."
+        )
+        return ""
+    if text:
+        proposal.notes.append(
+            f"There seem to be reports too. To learn from them, put `text: {json.dumps(text)}` in "
+            "place of data.label, and set problem.kind to multilabel, image-text or report."
+        )
     if not options:
         proposal.guess("label", None, "Needed: the column that the model should predict.")
         return ""

@@ -24,7 +24,7 @@ from vitrail.records.history import History, RecordRecipe, Records
 from vitrail.records.packing import pack
 from vitrail.text import column_key, some
 
-_METHOD = 1  # raise it with any change to the histories that an export gives
+_METHOD = 2  # raise it with any change to the histories that an export gives
 CACHED = "records.zip"
 OWN_COLUMNS = ["record", "taken", "untimely", "label"]
 NO_TIME, TOO_LATE = "no prediction time", "an image from after the prediction time"

@@ -1,8 +1,9 @@
-"""Read a table as people save it. Every cell comes back as text, and no row goes missing."""
+"""Read a table as people save it. Every cell comes back as text, and no case goes missing."""
 
 import csv
 import gzip
 import io
+import logging
 import re
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,6 +11,7 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path, PurePath
 from statistics import mode
+from typing import Any
 
 import pandas as pd
 import pyarrow.parquet
@@ -18,6 +20,8 @@ from charset_normalizer import from_bytes
 from vitrail.errors import InputError, VitrailError
 from vitrail.text import column_key, did_you_mean, some
 
+log = logging.getLogger(__name__)
+
 MAX_BYTES = 1 << 30  # once unpacked
 MAX_ROWS = 5_000_000
 MAX_CELLS = 100_000_000
@@ -25,6 +29,9 @@ HEADER_WITHIN_ROWS = 50
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".parquet", *_WORKBOOKS)
+_INVISIBLE = re.compile("[\0\u200b\ufeff]")  # padding, and the BOMs of joined files
+_SUMMARY = re.compile(r"(?i)(?:grand |sub)?(?:totals?|sum|average|mean|summe|gesamt):?")
+_MOST_EXACT = 1e15  # a spreadsheet keeps 15 digits
 
 
 class Incomplete(InputError):
@@ -68,13 +75,18 @@ def read_table(path: Path, wanted: Sequence[str]) -> pd.DataFrame:
 
 
 def parse_table(name: object, content: bytes, wanted: Sequence[str]) -> pd.DataFrame:
-    """As `read_table`, of a file's content. Its `attrs` have the `source` and any `delimiter`."""
+    """As `read_table`, of a file's content. `attrs` has its `source` and usual `decimal` mark."""
     keys = set(map(column_key, wanted))
     with _reading(name):
         rows, delimiter = _read_rows(name, content, keys)
     table = _under_header(name, rows, keys)
-    table.attrs |= {"source": str(name), "delimiter": delimiter}
+    table.attrs |= {"source": str(name), "decimal": usual_decimal(delimiter)}
     return table
+
+
+def usual_decimal(delimiter: str) -> str:
+    """Spreadsheets divide cells by `;` where the comma is taken."""
+    return "," if delimiter == ";" else "."
 
 
 @contextmanager
@@ -108,24 +120,29 @@ def _read_rows(path: object, content: bytes, wanted: set[str]) -> tuple[list[lis
         _check_size(path, size, about.num_rows, about.num_rows * about.num_columns)
         table = pd.read_parquet(io.BytesIO(content), dtype_backend="numpy_nullable")
         table = table.reset_index(drop=table.index.names == [None])
-        return [list(map(str, table.columns)), *_as_text(table)], ""
+        return [list(map(str, table.columns)), *_as_text(table, float)], ""
     if suffix in _WORKBOOKS or content.startswith(_WORKBOOK_SIGNATURES):
         if zipfile.is_zipfile(packed := io.BytesIO(content)):
             _check_size(path, sum(part.file_size for part in zipfile.ZipFile(packed).infolist()))
         sheets = pd.read_excel(
             io.BytesIO(content), None, header=None, dtype=object, na_filter=False, engine="calamine"
         )
-        return _choose_sheet(path, {name: _as_text(s) for name, s in sheets.items()}, wanted), ""
+        texts = {name: _as_text(sheet, (int, float)) for name, sheet in sheets.items()}
+        return _choose_sheet(path, texts, wanted), ""
     lines, cells = (max(map(content.count, marks)) for marks in (b"\n\r", b",;\t|"))
     _check_size(path, rows=lines - 1, cells=cells)
-    return _parse_delimited(path, text_of(path, content, "CSV"), wanted)
+    return _parse_delimited(path, _INVISIBLE.sub("", text_of(path, content, "CSV")), wanted)
+
+
+def decoded(content: bytes) -> str | None:
+    found = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    return None if found is None else str(found)
 
 
 def text_of(name: object, content: bytes, form: str) -> str:
-    decoded = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if decoded is None:
+    if (text := decoded(content)) is None:
         raise InputError(f"{name}: expected text, found other bytes. Save it as {form} in UTF-8.")
-    return str(decoded)
+    return text
 
 
 def _check_size(path: object, size: int = 0, rows: int = 0, cells: int = 0) -> None:
@@ -138,13 +155,18 @@ def _check_size(path: object, size: int = 0, rows: int = 0, cells: int = 0) -> N
             )
 
 
-def _as_text(table: pd.DataFrame) -> list[list[str]]:
-    # A whole number is stored as 7.0 once its column has a blank. It must stay the id `7`.
+def _as_text(table: pd.DataFrame, rounded: type | tuple[type, ...]) -> list[list[str]]:
+    """Numbers of the `rounded` types were stored in floating point."""
+
+    def text(cell: Any) -> str:
+        number: Any = cell
+        if isinstance(cell, rounded) and abs(number) >= _MOST_EXACT:
+            return f"{cell:.14e}"  # written out, it would pass for an id with all its digits
+        # A whole number is stored as 7.0 once its column has a blank. It must stay the id `7`.
+        return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+
     cells = table.astype(object).where(table.notna(), "").to_numpy().tolist()
-    return [
-        [str(int(c)) if isinstance(c, float) and c.is_integer() else str(c) for c in row]
-        for row in cells
-    ]
+    return [list(map(text, row)) for row in cells]
 
 
 def _choose_sheet(
@@ -166,6 +188,8 @@ def _parse_delimited(path: object, text: str, wanted: set[str]) -> tuple[list[li
         return csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
     delimiter = max(",;\t|", key=lambda d: _best_hits(parse(text[:100_000], d, False), wanted))
+    # `="007"` is how an export keeps a spreadsheet from dropping the zeros.
+    text = re.sub(r'="(?<![^\n\r,;\t|]=")([\w.-]+)"|"=""([\w.-]+)"""', r"\1\2", text)
     rows: list[list[str]] = []
     try:
         # Strict, or an unclosed quote would swallow the rows after it. Padding is harmless.
@@ -177,6 +201,24 @@ def _parse_delimited(path: object, text: str, wanted: set[str]) -> tuple[list[li
             f"cell ({error}). Mend the quotes in that row."
         ) from None
     return rows, delimiter
+
+
+def _end_of_cases(path: object, rows: list[list[str]], start: int, width: int) -> int:
+    """Below them may be rows of a word such as `Total`, with only numbers and blanks beside it."""
+    end = len(rows)
+    while end > start:
+        if cells := [cell.strip() for cell in rows[end - 1] if cell.strip()]:
+            word, *rest = cells
+            if (
+                not _SUMMARY.fullmatch(word)
+                or len(cells) >= width
+                or any(map(str.isalpha, "".join(rest)))
+                or any(word in row for row in rows[start : end - 1])  # so it is a category
+            ):
+                break
+            log.warning("%s: passed over row %s, `%s`.", path, end, word)
+        end -= 1
+    return end
 
 
 def _under_header(path: object, rows: list[list[str]], wanted: set[str]) -> pd.DataFrame:
@@ -197,8 +239,8 @@ def _under_header(path: object, rows: list[list[str]], wanted: set[str]) -> pd.D
     # A cell too many or too few shifts the others. Only unnamed cells at the end may vary.
     least = max((place + 1 for place, name in enumerate(header) if name), default=0)
     most = max(len(header), mode([len(row) for row in rows[at:] if any(row)] or [0]))
-    body = {}
-    for number, row in enumerate(rows[at + 1 :], start=at + 2):
+    body, end = {}, _end_of_cases(path, rows, at + 1, least)
+    for number, row in enumerate(rows[at + 1 : end], start=at + 2):
         cells = list(map(str.strip, row))
         if any(cells[len(header) :]) or (any(cells) and not least <= len(cells) <= most):
             raise InputError(

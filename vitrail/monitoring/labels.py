@@ -7,6 +7,8 @@ import pandas as pd
 
 from vitrail.data.annotations import read_label_file
 from vitrail.data.annotations.subject import Subject
+from vitrail.data.manifest import names_classes
+from vitrail.data.numerals import as_meant
 from vitrail.data.tables import find_column, read_table
 from vitrail.errors import InputError
 from vitrail.files import Json, sha256_json
@@ -33,6 +35,8 @@ def join_labels(
     """
     truth = kind_of(champion).truth_columns(data.truth)
     table = read_table(path, [*KEYS, "label", *truth])
+    classes = ["label", data.label] * names_classes(data)
+    table = as_meant(table, data.missing, ["label", *truth], KEYS, ["image", *classes])
     columns = {name: own for name in KEYS if (own := find_column(table, name))}
     found_truth = [find_column(table, name) for name in truth]
     label = find_column(table, "label") if len(truth) < 2 else None

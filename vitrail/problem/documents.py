@@ -1,21 +1,17 @@
-"""Read a YAML file into a typed model, and explain every fault in it at once."""
+"""Hold a YAML file against a typed model, and explain every fault in it at once."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_validator
 from pydantic_core import ErrorDetails
-from ruamel.yaml import YAML
-from ruamel.yaml.constructor import SafeConstructor
-from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode
 
 from vitrail.errors import InputError
+from vitrail.problem.typed_yaml import read_yaml
 from vitrail.text import did_you_mean, fold
-
-MAX_BYTES = 1_000_000
-MAX_VALUES = 200_000  # after aliases are expanded
 
 
 class Section(BaseModel):
@@ -30,16 +26,16 @@ class Section(BaseModel):
             return data
         return {k: v for k, v in data.items() if v is not None or k not in cls.model_fields}
 
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _no_thousands(cls, typed: Any, convert: Any) -> Any:
+        """Pydantic takes `10.000` for the whole number 10."""
+        if isinstance(value := convert(typed), int) and str(typed).endswith(".000"):
+            raise ValueError(f"expected a number with no separator of thousands, found `{typed}`.")
+        return value
+
 
 Model = TypeVar("Model", bound=BaseModel)
-
-
-class _TextConstructor(SafeConstructor):
-    """Leaves scalars as typed, so that the id `007` is not the number 7. Fields convert them."""
-
-
-for _tag in ("int", "float", "bool", "timestamp"):
-    _TextConstructor.add_constructor(f"tag:yaml.org,2002:{_tag}", SafeConstructor.construct_scalar)
 
 
 def load_document(
@@ -51,28 +47,13 @@ def load_document(
     overrides: Mapping[str, Any] = {},
 ) -> Model:
     """Read and validate `path`. `context`, a function of the raw data, is for the validators."""
-    if not path.is_file():
-        raise InputError(f"{path}: no such file. Run `vitrail init` to create it.")
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MAX_BYTES:,} bytes.")
-    yaml = YAML(typ="safe", pure=True)
-    if as_text:
-        yaml.Constructor = _TextConstructor
-    content = path.read_bytes()
+    data, tree = read_yaml(path, as_text)
+    for name, block in overrides.items():
+        if isinstance(data, dict) and isinstance(own := data.get(name) or {}, dict):
+            data[name] = _merged(own, block) if block else own
     try:
-        data = yaml.load(content) or {}
-        if sum(1 for _ in zip(range(MAX_VALUES), _walk(data), strict=False)) == MAX_VALUES:
-            raise InputError(f"{path}: holds more than the limit of {MAX_VALUES:,} values.")
-        for name, block in overrides.items():
-            if isinstance(data, dict) and isinstance(own := data.get(name) or {}, dict):
-                data[name] = _merged(own, block) if block else own
         return model.model_validate(data, context=context and context(data))
-    except RecursionError:
-        raise InputError(f"{path}: nested too deeply. Flatten it.") from None
-    except (YAMLError, TypeError) as error:
-        raise InputError(f"{path}{_explain_syntax(error)}") from None
     except ValidationError as error:
-        tree = YAML(typ="safe", pure=True).compose(content)
         faults = sorted(
             (_line(tree, fault["loc"]), _explain(fault, model)) for fault in error.errors()
         )
@@ -84,22 +65,6 @@ def _merged(own: Any, override: Any) -> Any:
     if not (override and isinstance(own, dict) and isinstance(override, dict)):
         return override
     return own | {key: _merged(own.get(key), value) for key, value in override.items()}
-
-
-def _walk(value: Any) -> Iterator[Any]:
-    yield value
-    if isinstance(value, dict | list):
-        for child in value.values() if isinstance(value, dict) else value:
-            yield from _walk(child)
-
-
-def _explain_syntax(error: Exception) -> str:
-    mark = getattr(error, "problem_mark", None)
-    problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-    return (
-        f"{f':{mark.line + 1}' if mark else ''}: expected valid YAML, but {problem}. Save as "
-        "UTF-8, indent with spaces, and quote any value that starts with { or * or holds `: `."
-    )
 
 
 def _line(node: Any, location: Sequence[int | str]) -> int:
@@ -145,8 +110,10 @@ def _explain(fault: ErrorDetails, model: type[BaseModel]) -> str:
     hint = ""
     if fault["type"] == "string_type" and isinstance(found, dict):
         hint = " Put quotes around a value that starts with {."
-    elif fault["type"] == "float_parsing":
-        hint = " Write a plain number, with a point for decimals."
+    elif fault["type"] in ("float_parsing", "int_parsing") and str(found).endswith("%"):
+        hint = " Write a share, such as 0.2 for 20%."
+    elif fault["type"] in ("float_parsing", "int_parsing"):
+        hint = " Write a plain number: no unit or separator of thousands, and a point for decimals."
     return f"{key}: expected {expected}, found `{found}`.{hint}"
 
 
@@ -155,6 +122,13 @@ def _belongs_elsewhere(key: str, model: type[BaseModel]) -> str:
         if key in getattr(field.annotation, "model_fields", ()):
             return f" Did you mean `{name}.{key}`?"
     return ""
+
+
+def listed(value: Any) -> Any:
+    """One value stands for a list of it, and `-1, -9` for a list of both."""
+    if isinstance(value, str) and re.fullmatch(r"-?[\d.]+(?:, +-?[\d.]+)+", value):
+        return re.split(", +", value)
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def choose(found: str, choices: Sequence[str]) -> str:

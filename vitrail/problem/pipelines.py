@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from vitrail.errors import InputError
-from vitrail.problem.documents import Section, load_document
+from vitrail.problem.documents import Section, listed, load_document
 from vitrail.problem.values import Text, one_of
 from vitrail.text import did_you_mean
 
@@ -48,10 +48,6 @@ def _name(name: str) -> str:
     return name
 
 
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
 _Action = Annotated[str, one_of("nothing", "retrain", "rollback")]
 _Name = Annotated[Text, AfterValidator(_name)]
 
@@ -75,7 +71,7 @@ class Pipeline(Section):
     schedule: Annotated[Text, AfterValidator(_cron)] | None = None
     timezone: Annotated[Text, AfterValidator(_zone)] = "UTC"
     triggers: Annotated[
-        list[Annotated[str, one_of("new_data", "drift_alert")]], BeforeValidator(_listed)
+        list[Annotated[str, one_of("new_data", "drift_alert")]], BeforeValidator(listed)
     ] = []
     retries: int = Field(default=2, ge=0, le=20)
     retry_seconds: float = Field(default=30, ge=0, le=86_400)
@@ -83,7 +79,7 @@ class Pipeline(Section):
     concurrency: int = Field(default=1, ge=1)
     pool: _Name = "cpu"
     notify: Annotated[
-        list[Annotated[str, one_of("crash", "refusal", "promotion")]], BeforeValidator(_listed)
+        list[Annotated[str, one_of("crash", "refusal", "promotion")]], BeforeValidator(listed)
     ] = ["crash", "refusal"]
     description: str = ""
 

@@ -36,7 +36,8 @@ def suite_files(folder: Path) -> list[Path]:
     return sorted(
         path
         for path in folder.rglob("*")
-        if path.suffix.lower() in (".yaml", ".yml", ".json") and not path.name.startswith(".")
+        if path.name.lower().removesuffix(".txt").endswith((".yaml", ".yml", ".json"))  # Notepad
+        and not path.name.startswith(".")
     )
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from vitrail.problem.documents import choose
+from vitrail.problem.documents import choose, listed
 
 
 def _not_blank(value: str) -> str:
@@ -33,5 +33,5 @@ def one_of(*choices: str) -> AfterValidator:
 
 
 Text = Annotated[str, AfterValidator(_not_blank)]
-Texts = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+Texts = Annotated[list[str], BeforeValidator(listed)]
 Share = Annotated[float, Field(gt=0, lt=1)]

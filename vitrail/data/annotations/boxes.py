@@ -9,10 +9,10 @@ from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
-from charset_normalizer import from_bytes
 
 from vitrail.data.annotations.subject import Misaligned, Subject
 from vitrail.data.decode.limits import Unreadable, refusing
+from vitrail.data.tables import decoded
 from vitrail.files import Json
 from vitrail.imaging.boxes import Box, Boxes
 from vitrail.imaging.grid import Grid
@@ -25,13 +25,9 @@ About = Callable[[Subject], Boxes | None]
 
 
 def boxes_in(contents: Sequence[bytes]) -> About:
-    if (
-        len(contents) > 1
-        or (decoded := from_bytes(contents[0], cp_isolation=["utf_8", "utf_16", "cp1252"]).best())
-        is None
-    ):
+    if len(contents) > 1 or (whole := decoded(contents[0])) is None:
         raise Unreadable("not a Pascal VOC, COCO or YOLO file")
-    text = str(decoded).strip()
+    text = whole.strip()
     format, reader = {"<": ("Pascal VOC", _voc), "{": ("COCO", _coco)}.get(
         text[:1], ("YOLO", _yolo)
     )

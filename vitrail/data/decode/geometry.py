@@ -6,7 +6,7 @@ x towards the patient's left, y towards the back, z towards the head.
 
 import math
 from collections.abc import Iterable
-from itertools import permutations
+from itertools import compress, permutations
 from typing import Any
 
 import numpy as np
@@ -60,10 +60,19 @@ def in_standard_view(values: NDArray[Any], affine: Matrix) -> tuple[NDArray[Any]
     else:
         across = along.index(thickest) if spacing[thickest] > _THICK * spacing[middle] else 2
     order = [along[axis] for axis, _ in _VIEWS[across]]
-    values, affine = values.transpose(*order, 3), affine[:, [*order, 3]]
-    for index, (axis, direction) in enumerate(_VIEWS[across]):
-        if affine[axis, index] * direction < 0:
-            values = np.flip(values, index)
-            affine[:, 3] += affine[:, index] * (values.shape[index] - 1)
-            affine[:, index] *= -1
+    flips = [affine[axis, along[axis]] * direction < 0 for axis, direction in _VIEWS[across]]
+    values, affine = turned(values, affine, order, flips)
     return values, affine, _spacing(affine)
+
+
+def turned(
+    values: NDArray[Any], affine: Matrix, order: Iterable[int], flips: Iterable[bool]
+) -> tuple[NDArray[Any], Matrix]:
+    """With the three axes in `order`, and then those of `flips` reversed. No voxel moves."""
+    axes = [*order, 3]
+    values, affine = values.transpose(axes), affine[:, axes]
+    for axis in compress(range(3), flips):
+        values = np.flip(values, axis)
+        affine[:, 3] += affine[:, axis] * (values.shape[axis] - 1)
+        affine[:, axis] *= -1
+    return values, affine

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vitrail.data.decode import nifti
-from vitrail.data.decode.geometry import Matrix
+from vitrail.data.decode.geometry import Matrix, turned
 from vitrail.imaging.grid import Grid
 from vitrail.imaging.products import SYNTHESISED
 
@@ -65,9 +65,4 @@ def _reordered(values: NDArray[Any], affine: Matrix, wanted: Matrix) -> tuple[ND
     """Swap and flip axes, so that each runs as in `wanted`."""
     steps = np.linalg.solve(affine[:3, :3], wanted[:3, :3])
     order = np.abs(steps).argmax(axis=0)
-    values, affine = values.transpose(*order, 3), affine[:, [*order, 3]]
-    for axis in np.flatnonzero(steps[order, range(3)] < 0).tolist():
-        values = np.flip(values, axis)
-        affine[:, 3] += affine[:, axis] * (values.shape[axis] - 1)
-        affine[:, axis] *= -1
-    return values, affine
+    return turned(values, affine, order, steps[order, range(3)] < 0)

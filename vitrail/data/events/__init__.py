@@ -55,7 +55,7 @@ class EventFile:
             ) from None
 
 
-def _stem(path: Path | str) -> str:
+def stem_of(path: Path | str) -> str:
     return Path(str(path)).name.partition(".")[0].lower()
 
 
@@ -76,15 +76,14 @@ def event_files(path: Path) -> list[Path]:
         for own, name in names.items()
         if name.removesuffix(".gz").endswith((*_SUFFIXES, ".tgz")) and "/." not in f"/{name}"
     ]
-    stems = set(map(_stem, files))
-    if {"patients", "admissions"} <= stems:
-        files = [own for own in files if _stem(own) in mimic.TABLES]
+    if mimic.is_export(set(map(stem_of, files))):
+        files = [own for own in files if stem_of(own) in mimic.TABLES]
     elif meds := [own for own in files if names[own].startswith("data/")]:
         files = meds + [own for own in files if names[own] == "metadata/codes.parquet"]
     elif bulk := [own for own in files if ".ndjson" in names[own]]:
-        files = [own for own in bulk if _stem(own) != "log"]
+        files = [own for own in bulk if stem_of(own) != "log"]
     else:  # the challenge's outcomes lie beside its stays
-        files = [own for own in files if not _stem(own).startswith("outcomes-")]
+        files = [own for own in files if not stem_of(own).startswith("outcomes-")]
     if not files:
         raise InputError(
             f"params.yaml: data.events: expected tables or NDJSON in {path}, found none."
@@ -116,8 +115,8 @@ def read_events(
 ) -> Events:
     """Of `patients`, or of all. A table that names none is `whose`."""
     into = Gathering(recipe.missing, patients)
-    by_stem = {_stem(own.name): (own.name, own.unpacked) for own in files}
-    if {"patients", "admissions"} <= by_stem.keys():
+    by_stem = {stem_of(own.name): (own.name, own.unpacked) for own in files}
+    if mimic.is_export(by_stem):
         mimic.add_mimic(into, by_stem)
         return into.finish(mimic.START)
 
@@ -145,7 +144,7 @@ def read_events(
 def _members(name: str, file: BinaryIO) -> Iterator[tuple[str, bytes]]:
     with tarfile.open(fileobj=file, mode="r|") as archive:
         for member in archive:
-            if _stem(member.name).isdigit() and (
+            if stem_of(member.name).isdigit() and (
                 own := member.isfile() and archive.extractfile(member)
             ):
                 yield f"{name}: {member.name}", own.read(_STAY_BYTES)

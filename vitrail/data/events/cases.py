@@ -14,16 +14,17 @@ from vitrail.data.events.cells import (
     HOUR,
     HOURS,
     ZONED,
-    BadCell,
     clash,
     is_whole_day,
+    mistaken_for_hours,
     numbers_in,
     times_in,
 )
 from vitrail.data.events.cutting import Timelines, Unsure
-from vitrail.data.events.gathering import Events
+from vitrail.data.events.gathering import Events, is_nearly_a_number
 from vitrail.data.groups import blank, is_a_date, numbers
 from vitrail.data.names import is_age
+from vitrail.data.numerals import BadCell
 from vitrail.data.tables import find_column, no_such_column
 from vitrail.errors import InputError
 from vitrail.files import Json
@@ -31,6 +32,8 @@ from vitrail.records.codes import under
 from vitrail.records.history import AGE, EVENT, Codebook, History, RecordRecipe
 from vitrail.stats.scored import Codes, Floats
 from vitrail.text import group_key, loose_id, some
+
+_MOST_BANDS = 10  # so few values such as `40-49` are meant as categories
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class Columns:
 
     def __init__(self, table: pd.DataFrame, missing: Sequence[str], clocks: frozenset[str]) -> None:
         self.table, self.missing, self.clocks = table, missing, clocks
-        self.source = table.attrs["source"]
+        self.source, self.worded = table.attrs["source"], set[str]()
 
     def parsed(self, name: str, key: str, parse: Callable[[Any], Any]) -> Any:
         if (column := find_column(self.table, name)) is None:
@@ -59,10 +62,7 @@ class Columns:
         try:
             return parse(pa.array(cells.mask(blank(cells, self.missing), "").tolist()))
         except BadCell as bad:
-            raise InputError(
-                f"{self.source}: row {cells.index[bad.place]}, column `{column}`: expected "
-                f"{bad.expected}, found `{cells.iloc[bad.place]}`. {bad.fix}"
-            ) from None
+            raise bad.among(cells, self.source) from None
 
     def times(self, name: str, key: str) -> Floats:
         times = self.parsed(name, key, times_in)
@@ -72,20 +72,26 @@ class Columns:
                 f"{self.source}: column `{name}`, with the times that it is set against: {why}. "
                 "Write them all alike."
             )
+        if other := mistaken_for_hours(times.seconds, times.clocks):
+            raise InputError(
+                f"{self.source}: column `{name}` seems to hold {other}, which would be taken for "
+                "hours. Write dates, such as 2020-01-31."
+            )
         return np.asarray(times.seconds)
 
     def inputs(self, names: Sequence[str]) -> Iterator[tuple[pd.Series, Floats]]:
         """For each column, every row's code, which is blank if it has none, and value."""
-        comma = self.table.attrs.get("delimiter") == ";"
         if not any(find_column(self.table, name) for name in names):
             return  # no table came with the case, as opposed to a misspelt column
         for name in names:
-            values = self.parsed(name, "data.inputs", lambda cells: numbers_in(cells, comma))
+            values = self.parsed(name, "data.inputs", numbers_in)
             cells = self.table[find_column(self.table, name)]
             if is_age(name):
                 values = numbers(name, cells).to_numpy()
             # A date could identify someone, so only that there is one is kept.
             words = {c: "given" if is_a_date(c) else group_key(c) for c in cells[np.isnan(values)]}
+            if np.isfinite(values).any() or len(words) > _MOST_BANDS:
+                self.worded |= {name for own in words.values() if is_nearly_a_number(f"/{own}")}
             codes = (f"{name}/" + cells.map(words).astype(str)).where(np.isnan(values), name)
             yield codes.mask(blank(cells, self.missing), ""), values
 
@@ -120,6 +126,13 @@ def join_events(
         _require_cases(rows, recipe, cases)
     if own_clocks:
         timelines, owners = Timelines.of(events, "case", recipe.ignore), cases
+    if not timelines.dated and timelines.visits_start_afresh():
+        raise InputError(
+            "data.events: a patient's visits overlap from their start, so each seems to count its "
+            "hours from its own 0, and later visits would pass for early events. Give each visit a "
+            "row and name its column in data.case, or write dates. If the visits do share one "
+            "clock, remove their column."
+        )
     if repeats.any() and not (
         own_clocks or recipe.by_case or recipe.start or isinstance(recipe.until, str)
     ):
@@ -158,7 +171,7 @@ def join_events(
         np.isnan(moments) & bool(stated),
         lambda: timelines.later(owners, moments),
         recipe,
-        {"unplaced": timelines.undated + events.nameless, **_doubts(events, recipe)},
+        {"unplaced": timelines.undated + events.nameless, **_doubts(events, recipe, rows)},
     )
 
 
@@ -189,15 +202,15 @@ def _unsure(recipe: RecordRecipe, clocks: frozenset[str], moments: Floats) -> Un
     return lambda times, seconds: is_whole_day(times) & (seconds >= least) & (seconds < most)
 
 
-def _doubts(events: Events, recipe: RecordRecipe) -> Json:
-    """Settings that match nothing, and codes whose text is nearly a number."""
+def _doubts(events: Events, recipe: RecordRecipe, rows: Columns) -> Json:
+    """Settings that match nothing, and codes or columns whose text is nearly a number."""
     codes = events.names["code"]
     idle = [
         k
         for k in recipe.ignore[:100]
         if k not in (*events.parents, AGE) and not any(map(under([k], events.parents), codes))
     ]
-    return {"idle": idle, "worded": sorted(events.worded)}
+    return {"idle": idle, "worded": sorted(events.worded | rows.worded)}
 
 
 def _require_cases(rows: Columns, recipe: RecordRecipe, cases: Codes) -> None:

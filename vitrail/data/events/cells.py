@@ -1,4 +1,4 @@
-"""Times and values as people write them. A cell's meaning never depends on its neighbours'."""
+"""Times and values as people write them, once `ungrouped`."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,41 +8,43 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from vitrail.kinds.columns import NUMBER, THOUSANDS
+from vitrail.data.numerals import BadCell, matching
+from vitrail.kinds.columns import NUMBER
 from vitrail.stats.scored import Flags, Floats
 from vitrail.text import BLANKS
 
 HOUR, DAY = 3600, 86_400  # times are in seconds
 HOURS, LOCAL, ZONED, DATES = "hours", "times without a zone", "times with a zone", "dates"
-_NUMBER, _THOUSANDS = f"^{NUMBER}$", f"^{THOUSANDS}$"
+_NUMBER = f"^{NUMBER}$"
 _ELAPSED = r"^(?P<h>\d{1,5}):(?P<m>[0-5]\d)(?::(?P<s>[0-5]\d))?$"
 _ISO = r"^\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?)?"
 _ZONE = r"(?:Z|[+-]\d\d(?::?\d\d)?)$"
+_MONTHS = (
+    *("jan(?:uary)?", "feb(?:ruary)?", "mar(?:ch)?", "apr(?:il)?", "may", "june?", "july?"),
+    *("aug(?:ust)?", "sep(?:t|tember)?", "oct(?:ober)?", "nov(?:ember)?", "dec(?:ember)?"),
+)
 # Each brings a spelling nearer to ISO 8601.
 _RESPELLINGS = (
+    (r"^([A-Za-z]{3,9}) (\d\d?),? (\d{4})\b", r"\2 \1 \3"),
+    *(
+        (rf"(?i)^(\d\d?)[ -]?{month}[ -]?(\d{{4}})\b", rf"\2-{number:02}-\1")
+        for number, month in enumerate(_MONTHS, start=1)
+    ),
     (r"^(\d\d?)\.(\d\d?)\.(\d{4})\b", r"\3-\2-\1"),
     (r"^(\d{4})[/.](\d\d?)[/.](\d\d?)\b", r"\1-\2-\3"),
     (r"^(\d{4})-(\d)-", r"\1-0\2-"),
     (r"^(\d{4}-\d\d)-(\d)\b", r"\1-0\2"),
+    (r"^(\d{4}-\d\d-\d\d):", r"\1 "),  # as SAS joins a time to a date
     (r"([ T])(\d):", r"\10\2:"),
     (r"(\.\d{6})\d+", r"\1"),
     (r" ?UTC$", "Z"),
 )
 
 
-class BadCell(Exception):
-    def __init__(self, place: int, expected: str, fix: str) -> None:
-        self.place, self.expected, self.fix = place, expected, fix
-
-
 @dataclass(frozen=True)
 class Times:
     seconds: Floats  # NaN for a blank
     clocks: frozenset[str]
-
-
-def _matching(cells: Any, pattern: str) -> Flags:
-    return np.asarray(pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False))
 
 
 def _blank(cells: Any) -> Flags:
@@ -53,12 +55,9 @@ def _floats(cells: Any) -> Floats:
     return np.asarray(pc.cast(pc.replace_substring(cells, ",", "."), pa.float64()))
 
 
-def numbers_in(cells: Any, decimal_comma: bool = False) -> Floats:
+def numbers_in(cells: Any) -> Floats:
     """NaN for what is no number."""
-    values, numeric = np.full(len(cells), np.nan), _matching(cells, _NUMBER)
-    if not decimal_comma and (unclear := _matching(cells, _THOUSANDS)).any():
-        fix = "Write it without a comma, or with a decimal point."
-        raise BadCell(int(unclear.argmax()), "a number whose comma can mean only one thing", fix)
+    values, numeric = np.full(len(cells), np.nan), matching(cells, _NUMBER)
     values[numeric] = _floats(cells.filter(numeric))
     return values
 
@@ -68,7 +67,7 @@ def times_in(cells: Any) -> Times:
     seconds, left, clocks = np.full(len(cells), np.nan), ~_blank(cells), set[str]()
 
     def take(clock: str, pattern: str, parse: Any) -> None:
-        if left.any() and (own := left & _matching(cells, pattern)).any():
+        if left.any() and (own := left & matching(cells, pattern)).any():
             try:
                 seconds[own] = parse(cells.filter(own))
             except pa.ArrowInvalid:
@@ -137,6 +136,17 @@ def clash(clocks: frozenset[str]) -> str:
     if (HOURS in clocks and dated) or {LOCAL, ZONED} <= clocks:
         return f"expected times of one sort, found {' and '.join(sorted(clocks))}"
     return ""
+
+
+def mistaken_for_hours(seconds: Floats, clocks: frozenset[str]) -> str:
+    """What these times seem to be, if they were read as hours and are none."""
+    hours = seconds[np.isfinite(seconds)] / HOUR
+    if clocks != {HOURS} or len(hours) <= 20:
+        return ""
+    if np.isin(hours, range(1900, 2101)).all():
+        return "years"
+    # From 1970 to 2064. As hours, it would be three years before anything happened to anyone.
+    return "dates as a spreadsheet counts them" * bool(((hours > 25_568) & (hours < 60_000)).all())
 
 
 def is_whole_day(seconds: Floats) -> Flags:

@@ -96,6 +96,15 @@ class Timelines:
         np.fmin.at(firsts, self.case[timed], self.time[timed])
         return firsts[cases]
 
+    def visits_start_afresh(self) -> bool:
+        """Whether most of an owner's later visits begin in the first half of the one before."""
+        named = (self.visit > 0) & (self.time > ALWAYS)
+        owners = np.searchsorted(self.starts, np.flatnonzero(named), "right")
+        times = pd.Series(self.time[named]).groupby([owners, self.visit[named]])
+        visits = times.agg(["min", "max"]).sort_values(["min", "max"], ascending=[True, False])
+        middle = visits.mean(axis=1).groupby(level=0).shift()
+        return bool((visits["min"] <= middle)[middle.notna()].mean() > 0.5)
+
     def ages(self, owners: Codes, moments: Floats) -> Floats:
         years = (moments - self.births[owners]) / (HOUR * HOURS_A_YEAR)
         return np.asarray(np.where(np.isfinite(years) & (years >= 0), years.round(1), np.nan))

@@ -13,24 +13,24 @@ from numpy.typing import NDArray
 
 from vitrail.data.events.cells import (
     DATES,
-    HOUR,
     HOURS,
     LOCAL,
     ZONED,
-    BadCell,
     Times,
     clash,
     is_whole_day,
+    mistaken_for_hours,
     numbers_in,
     times_in,
 )
 from vitrail.data.groups import is_a_date
+from vitrail.data.numerals import BadCell, ungrouped
 from vitrail.errors import InputError
 from vitrail.text import BLANKS, fold, tidy
 
 MAX_EVENTS, MAX_CODES, MAX_CODE_LENGTH = 100_000_000, 2_000_000, 200
 ALWAYS = -np.inf  # the time of what holds throughout, such as a patient's sex
-_LONGEST_WORD, _NEARLY_A_NUMBER = 32, re.compile(r"/[<>≤≥=~ ]*\d[^/]*$")
+_LONGEST_WORD = 32
 _NAMED = ("patient", "case", "visit", "code")
 
 
@@ -51,6 +51,11 @@ class Events:
 def as_text(cells: Any) -> Any:
     """A whole number is stored as 7.0 once its column has a blank. It must stay the id `7`."""
     return pc.utf8_trim_whitespace(pc.cast(cells, pa.string()).fill_null(""))
+
+
+def is_nearly_a_number(code: str) -> bool:
+    """Whether the value at its end is one such as `<0.5`, `95%` or `2 mg`."""
+    return re.search(r"/[<>≤≥=~\u2212 -]*\d[^/]*$", code) is not None
 
 
 def _distinct(cells: Any) -> tuple[NDArray[Any], Any]:
@@ -76,7 +81,7 @@ class Gathering:
         table: Mapping[str, Any],
         where: Callable[[int], str],
         timeless: float = np.nan,
-        decimal_comma: bool = False,
+        decimal: str = ".",
     ) -> None:
         """`table` has `patient`, `time` and `code`, and may have `value`, `visit` and `case`.
 
@@ -97,12 +102,9 @@ class Gathering:
                 return parse(table[name].take(rows))
             except BadCell as bad:
                 row = int(rows[bad.place])
-                raise InputError(
-                    f"{where(row)}, column `{name}`: expected {bad.expected}, found "
-                    f"`{table[name][row]}`. {bad.fix}"
-                ) from None
+                raise bad.at(where(row), name, table[name][row]) from None
 
-        times: Times = parsed("time", _times)
+        times: Times = parsed("time", lambda cells: _times(cells, decimal))
         self.clocks |= times.clocks
         if why := clash(self.clocks):
             raise InputError(f"{where(int(rows[0]))} or later: {why}. Write them all alike.")
@@ -114,7 +116,7 @@ class Gathering:
         part["value"], known = np.full(len(rows), np.nan, np.float32), part["code"] > 0
         self.nameless += int((~known).sum())
         if "value" in table:
-            known &= parsed("value", lambda cells: self._values(cells, part, decimal_comma))
+            known &= parsed("value", lambda cells: self._values(cells, part, decimal))
         self.count += int(known.sum())
         self.parts.append({name: own[known] for name, own in part.items()})
 
@@ -130,14 +132,16 @@ class Gathering:
             )
         return np.asarray(numbers[places])
 
-    def _values(self, cells: Any, part: dict[str, NDArray[Any]], decimal_comma: bool) -> Any:
+    def _values(self, cells: Any, part: dict[str, NDArray[Any]], decimal: str) -> Any:
         """Text becomes part of the code. Returns which events are not marked as missing."""
         places, texts = _distinct(cells)
-        numbers = _by_distinct(places, lambda: numbers_in(texts, decimal_comma))
+        listed = pc.is_in(texts, pa.array(sorted(self.blanks - BLANKS), texts.type))
+        given = pc.if_else(listed, "", texts)
+        numbers = _by_distinct(places, lambda: numbers_in(ungrouped(given, decimal)))
         marked = [
             float(own) for own in self.blanks if own.lstrip("-").replace(".", "", 1).isdigit()
         ]
-        absent, words = np.isin(numbers, marked) | (np.abs(numbers) > 1e30), {}
+        absent, words = np.isin(numbers, marked) | (np.abs(numbers) > 1e30) | np.asarray(listed), {}
         for place in np.flatnonzero(np.isnan(numbers)).tolist():
             if (word := fold(texts[place].as_py())) not in self.blanks:
                 # A date or a note could identify someone.
@@ -150,7 +154,7 @@ class Gathering:
             )
             codes = list(self.places["code"])
             names = [f"{codes[n // len(texts)]}/{words[n % len(texts)]}" for n in distinct.tolist()]
-            self.worded |= {own.rpartition("/")[0] for own in names if _NEARLY_A_NUMBER.search(own)}
+            self.worded |= {own.rpartition("/")[0] for own in names if is_nearly_a_number(own)}
             part["code"][worded] = self._numbered("code", pairs, names)
         return ~absent[places]
 
@@ -167,11 +171,10 @@ class Gathering:
             )
             for name, type_ in types.items()
         }
-        years = columns["time"][np.isfinite(columns["time"])] / HOUR
-        if self.clocks == {HOURS} and len(years) > 20 and np.isin(years, range(1900, 2101)).all():
+        if other := mistaken_for_hours(columns["time"], self.clocks):
             raise InputError(
-                "data.events: `time` seems to hold years, which would be taken for hours. Write "
-                "dates."
+                f"data.events: `time` seems to hold {other}, which would be taken for hours. Write "
+                "dates, such as 2020-01-31."
             )
         names = {name: list(own) for name, own in self.places.items()}
         return Events(
@@ -198,7 +201,7 @@ def _by_distinct(places: NDArray[Any], parse: Callable[[], Any]) -> Any:
         raise BadCell(int((places == bad.place).argmax()), bad.expected, bad.fix) from None
 
 
-def _times(cells: Any) -> Times:
+def _times(cells: Any, decimal: str = ".") -> Times:
     if pa.types.is_timestamp(cells.type):
         ticks = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[cells.type.unit]
         seconds = np.asarray(pc.cast(pc.cast(cells, pa.int64()), pa.float64(), safe=False)) / ticks
@@ -208,5 +211,5 @@ def _times(cells: Any) -> Times:
         seconds = _times(pc.cast(pc.cast(cells, pa.int64()), pa.timestamp(cells.type.unit))).seconds
         return Times(seconds, frozenset([HOURS]))
     places, texts = _distinct(cells)
-    times = _by_distinct(places, lambda: times_in(texts))
+    times = _by_distinct(places, lambda: times_in(ungrouped(texts, decimal)))
     return Times(times.seconds[places], times.clocks)

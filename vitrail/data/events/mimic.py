@@ -1,6 +1,6 @@
 """MIMIC-IV's `hosp` tables. A diagnosis is coded after the stay, so it is dated at discharge."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, BinaryIO
 
@@ -23,6 +23,10 @@ TABLES = {
     "labevents": ("hadm_id", "charttime", "storetime", "itemid", "valuenum"),
 }
 Opener = Callable[[], AbstractContextManager[BinaryIO]]
+
+
+def is_export(tables: Collection[str]) -> bool:
+    return "patients" in tables and "admissions" in tables
 
 
 def add_mimic(into: Gathering, files: Mapping[str, tuple[str, Opener]]) -> None:

@@ -1,7 +1,7 @@
 """Events in a table: CSV, Excel or Parquet, with vitrail's columns or those of MEDS."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -13,7 +13,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from vitrail.data.events.gathering import ALWAYS, Gathering, as_text
-from vitrail.data.tables import find_column, parse_table
+from vitrail.data.tables import find_column, parse_table, usual_decimal
 from vitrail.errors import InputError
 from vitrail.text import column_key, some
 
@@ -25,7 +25,7 @@ _NAMES = {
     "time": ("time",),
     "code": ("code", "parameter"),
     "value": ("value", "numeric_value"),
-    "visit": ("visit", "visit_id", "hadm_id", "encounter_id"),
+    "visit": ("visit", "visit_id", "hadm_id", "encounter_id", "admission_id", "stay_id"),
     "text": ("text_value",),
     "case": ("case",),
     "vocabulary": ("vocabulary",),
@@ -36,7 +36,7 @@ _NAMES = {
 class Batch:
     table: Any  # of pyarrow
     rows: Sequence[int]  # their numbers, as a spreadsheet shows them
-    decimal_comma: bool = False
+    decimal: str = "."
 
 
 def batches_of(name: str, file: BinaryIO, wanted: Sequence[str]) -> Iterator[Batch]:
@@ -51,7 +51,7 @@ def batches_of(name: str, file: BinaryIO, wanted: Sequence[str]) -> Iterator[Bat
         elif len(head) <= SMALL_BYTES or head.startswith((b"PK", b"\xd0\xcf")):
             table = parse_table(name, file.read(), wanted)
             cells = pa.table([pa.array(own) for _, own in table.items()], names=list(table))
-            yield Batch(cells, table.index, table.attrs["delimiter"] == ";")
+            yield Batch(cells, table.index, table.attrs["decimal"])
         else:
             parse = pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True)
             names = pyarrow.csv.read_csv(
@@ -64,7 +64,7 @@ def batches_of(name: str, file: BinaryIO, wanted: Sequence[str]) -> Iterator[Bat
                 parse,
                 text,
             )
-            yield from _numbered(reader, delimiter == ";")
+            yield from _numbered(reader, usual_decimal(delimiter))
     except (pa.ArrowException, UnicodeError) as error:
         raise InputError(
             f"{name}: expected Parquet or, at this size, CSV in UTF-8 with the header in row 1 and "
@@ -72,16 +72,20 @@ def batches_of(name: str, file: BinaryIO, wanted: Sequence[str]) -> Iterator[Bat
         ) from None
 
 
-def _numbered(batches: Any, decimal_comma: bool = False) -> Iterator[Batch]:
+def _numbered(batches: Any, decimal: str = ".") -> Iterator[Batch]:
     row = 2
     for batch in batches:
-        yield Batch(batch, range(row, row + len(batch)), decimal_comma)
+        yield Batch(batch, range(row, row + len(batch)), decimal)
         row += len(batch)
 
 
 def has_event_columns(name: str, file: BinaryIO) -> bool:
     batch = next(batches_of(name, file, ["patient", "time", "code"]), None)
-    found = set(map(column_key, batch.table.schema.names if batch else []))
+    return are_event_columns(batch.table.schema.names if batch else [])
+
+
+def are_event_columns(names: Iterable[str]) -> bool:
+    found = set(map(column_key, names))
     return "time" in found and not found.isdisjoint(_NAMES["code"])
 
 
@@ -129,5 +133,5 @@ def _add(into: Gathering, name: str, batch: Batch, found: dict[str, str], whose:
         table,
         lambda place: f"{name}: row {batch.rows[place]}",
         ALWAYS if is_meds else np.nan,
-        batch.decimal_comma,
+        batch.decimal,
     )

@@ -8,6 +8,7 @@ import pandas as pd
 
 from vitrail.data.events import EventFile, read_events
 from vitrail.data.events.cases import join_events
+from vitrail.data.numerals import as_meant
 from vitrail.errors import InputError
 from vitrail.records.history import History, RecordRecipe
 
@@ -56,7 +57,8 @@ def history_of(
         dtype=str,
     )
     table = table.assign(**{recipe.taken: times} if recipe.taken else {})
-    table.attrs["source"] = "The fields"
+    table.attrs = {"source": "The fields", "decimal": "."}
+    table = as_meant(table, recipe.missing, recipe.columns, verbatim=[recipe.case])
     whose = pd.Series(patient := next(iter(found), _UNNAMED), table.index, str)
     joined = join_events(table, whose, whose, events, recipe)
     if recipe.taken and images and not (joined.taken >= 0).all():
