@@ -16,11 +16,10 @@ from pydantic_core import PydanticKnownError
 from vitrail.kinds import KINDS
 from vitrail.kinds.base import Kind, TargetRules
 from vitrail.problem.by_kind import ByKind
-from vitrail.problem.documents import Section, choose
+from vitrail.problem.documents import Section, choose, listed
 from vitrail.problem.measurement import Measurement
 from vitrail.problem.records import (
     Periods,
-    as_list,
     hours_or_column,
     number_or_column,
 )
@@ -134,7 +133,7 @@ class Data(ByKind):
     """The column that says whether the event happened."""
     follow_up: Annotated[float | str | None, BeforeValidator(number_or_column)] = None
     """A number or a column: the time at which everyone is censored."""
-    horizon: Annotated[list[Annotated[float, Field(gt=0)]], BeforeValidator(as_list)] = []
+    horizon: Annotated[list[Annotated[float, Field(gt=0)]], BeforeValidator(listed)] = []
     """The times by which a [risk](prognosis.md#time-to-an-event) is given, or the hours that
     `next_codes` and `forecast` look ahead."""
     visits: Texts = []

@@ -8,8 +8,7 @@ from pydantic import TypeAdapter, ValidationError, ValidationInfo
 from vitrail.errors import InputError
 from vitrail.kinds.base import Kind
 from vitrail.language.design import chosen
-from vitrail.problem.documents import choose
-from vitrail.problem.records import as_list
+from vitrail.problem.documents import choose, listed
 from vitrail.records.design import PRESETS
 
 
@@ -22,7 +21,7 @@ def typed_options(options: dict[str, Any], info: ValidationInfo) -> dict[str, An
             typed[name] = choose(str(value).replace("-", "_"), list(presets))
             continue
         try:
-            value = as_list(value) if get_origin(types[name]) is tuple else value
+            value = listed(value) if get_origin(types[name]) is tuple else value
             typed[name] = TypeAdapter(types[name]).validate_python(value)
         except ValidationError as error:
             raise ValueError(f"`{name}`: {error.errors()[0]['msg']}, found `{value}`.") from None

@@ -33,10 +33,6 @@ class Periods(Section):
         return self
 
 
-def as_list(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
-
-
 def number_or_column(value: Any, units: dict[str, int] = {"": 1}) -> Any:  # noqa: B006
     if not isinstance(value, str):
         return value

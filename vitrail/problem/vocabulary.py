@@ -10,8 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 import vitrail.language
 from vitrail.files import Json
 from vitrail.language.terms import slots_of
-from vitrail.problem.documents import Section, load_document
-from vitrail.problem.records import as_list
+from vitrail.problem.documents import Section, listed, load_document
 from vitrail.problem.values import Text, Texts, one_of
 from vitrail.text import did_you_mean, fold
 
@@ -37,7 +36,7 @@ def _is_a_name(name: str) -> str:
     return _is_a_term(name)
 
 
-_Terms = Annotated[list[Annotated[Text, AfterValidator(_is_a_term)]], BeforeValidator(as_list)]
+_Terms = Annotated[list[Annotated[Text, AfterValidator(_is_a_term)]], BeforeValidator(listed)]
 
 
 class Entry(Section):
