@@ -16,7 +16,7 @@ NO = frozenset({"no", "n", "false", "0", "refused", "declined", "denied", "withd
 
 # In the name of a class whose meaning a mirror would change.
 SIDED = r"(?i)left|right|(?<![a-z])(?:l|r|lt|rt|od|os)(?![a-z])|dextr|situs|scolio|cardi"
-DECIMAL = re.compile(r"[+-]?\d+(?:[.,]\d+)?(?:e[+-]?\d+)?")
+DECIMAL = re.compile(r"[+-]?(?:\d+(?:[.,]\d+)?|\.\d+)(?:e[+-]?\d+)?")
 _WHOLE_NUMBER = re.compile(r"^(-?\d+)[.,]0{1,2}$")
 
 
