@@ -7,10 +7,32 @@ from typing import NoReturn
 import vitrail
 from vitrail.errors import InputError
 
+_TOPICS = {
+    "To begin": "demo init run status doctor",
+    "Data": "validate audit accept inspect fetch patient withdraw",
+    "Models": "compare evaluate gate approve rollback weights",
+    "In use": "predict search serve token monitor obfuscate",
+    "Evidence": "lineage diff export verify reproduce accesses",
+    "Schedules and upkeep": "up deploy push pull backup restore rekey gc",
+}
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}\n{self.format_usage().strip()}")
+        lost = "COMMAND" in message  # none was given, or no such one
+        help_ = self.format_help() if lost else self.format_usage()
+        raise InputError(
+            f"{message.partition(' (choose')[0] if lost else message}\n{help_.strip()}"
+        )
+
+
+def _by_topic(texts: dict[str, str]) -> str:
+    topics = {topic: names.split() for topic, names in _TOPICS.items()}
+    topics["Others"] = [name for name in texts if not any(name in own for own in topics.values())]
+    return "\n\n".join(
+        "\n".join([f"{topic}:", *(f"  {name:<10} {texts[name]}" for name in names)])
+        for topic, names in topics.items()
+    )
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -19,20 +41,25 @@ def make_parser() -> argparse.ArgumentParser:
     common.add_argument("--json", action="store_true", help="print one JSON object")
     parser = _Parser(
         prog="vitrail",
-        description=vitrail.__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
         epilog="Exit status: 0 done, 1 a crash, 2 bad input or config, 3 a check said no.",
         parents=[common],
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=vitrail.__version__)
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(
+        dest="command",
+        metavar="COMMAND",
+        required=True,
+        help="one of the above; each has its own --help",
+    )
+    texts: dict[str, str] = {}
 
     def command(name: str, module: str, text: str) -> argparse.ArgumentParser:
         # Modules are named, not imported, so that a command loads only what it needs.
-        sub = commands.add_parser(
-            name, help=text, description=text, parents=[common], allow_abbrev=False
-        )
+        sub = commands.add_parser(name, description=text, parents=[common], allow_abbrev=False)
         sub.set_defaults(module=module)
+        texts[name] = text
         return sub
 
     def check(name: str, text: str) -> argparse.ArgumentParser:
@@ -159,6 +186,9 @@ def make_parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "--report", type=Path, metavar="X.html", help="also write a page with the graph"
     )
+    sub.add_argument("--brief", action="store_true", help="only when, why, on what and by whom")
+    sub.add_argument("--pack", type=Path, metavar="X.zip", help="ask this pack, with no project")
+    sub.add_argument("--key", metavar="K", help="for --pack, as for `verify`")
     sub.add_argument("--sources", action="store_true", help="also list each source file's digest")
     sub = command("diff", "evidence", "say what changed between two models")
     sub.add_argument("first", metavar="A")
@@ -222,4 +252,5 @@ def make_parser() -> argparse.ArgumentParser:
     sub.add_argument("folder", type=Path, metavar="DIR", help="a new or empty folder")
     sub = command("step", "run", "do one step's bare work; this is what dvc.yaml calls")
     sub.add_argument("name", metavar="STEP")
+    parser.description = f"{vitrail.__doc__}\n\n{_by_topic(texts)}"
     return parser

@@ -3,10 +3,11 @@
 from argparse import Namespace
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from pathlib import Path
 
 from vitrail.cli.reply import Reply
 from vitrail.errors import CheckFailed, InputError
-from vitrail.evidence.telling import page_of, tree, when
+from vitrail.evidence.telling import brief, page_of, tree, when
 from vitrail.files import Json
 from vitrail.project.layout import Project
 from vitrail.release.ledger import read_ledger
@@ -15,12 +16,24 @@ from vitrail.text import aligned, counted, interval, metric_name, some
 
 def lineage(args: Namespace) -> Reply:
     from vitrail.reports import write_report
-    from vitrail.steps.lineage import trace
+    from vitrail.steps.lineage import trace, trace_pack
 
-    found, chains = trace(project := Project.at("."), args.asked)
-    lines = [*filter(None, [found["answer"]])]
+    if (asked := (args.asked or "").strip()).lower().endswith(".zip") or (
+        args.key and not args.pack
+    ):
+        raise InputError("Name a pack with --pack: `vitrail lineage [DATE] --pack X.zip --key K`.")
+    if args.pack and args.sources:
+        raise InputError("--sources needs the project. A pack names no source file.")
+    project, lines = Project(Path.cwd()) if args.pack else Project.at("."), []
+    if args.pack:
+        found, chains = trace_pack(args.pack, args.key, asked)
+        lines += [f"The pack verifies. It knows nothing after {when(found['pack']['made'])}."]
+        lines += found["pack"]["notes"]
+    else:
+        found, chains = trace(project, asked)
+    lines += filter(None, [found["answer"]])
     for chain in chains:
-        lines += tree(chain)
+        lines += brief(chain) if args.brief else tree(chain)
         if args.sources:
             from vitrail.steps.sources import source_digests
 
@@ -98,7 +111,8 @@ def export(args: Namespace) -> Reply:
     result = export_pack(Project.at("."), args.out, args.model)
     lines = [
         f"Wrote the evidence on version {result['model']} to {result['out']}. Open its index.html.",
-        f"Send its key by another way: {result['key']}",
+        "To check it takes the project's public key. Send that apart from the pack:",
+        result["key"],
     ]
     return Reply(result, lines)
 
@@ -114,6 +128,8 @@ def verify(args: Namespace) -> Reply:
         result = verify_project(Project.at("."), args.model, args.key, args.head)
     lines = [f"ok       {what}" for what in result["checked"]]
     lines += [f"PROBLEM  {problem}" for problem in result["problems"]] + result["notes"]
+    if "made" in result:
+        lines.append(f"The pack is about version {result['model']}, as of {when(result['made'])}.")
     count = counted(len(result["problems"]), "problem")
     lines.append("It verifies." if result["ok"] else f"It does not verify: {count}.")
     return Reply(result, lines, 0 if result["ok"] else CheckFailed.exit_code)

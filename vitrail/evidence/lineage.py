@@ -27,8 +27,8 @@ def terms(ledger: Ledger) -> list[Json]:
     return found
 
 
-def live_on(ledger: Ledger, text: str) -> list[int]:
-    """The champions and canaries of a day in UTC, or of a moment."""
+def live_on(ledger: Ledger, text: str, made: str | None = None) -> list[int]:
+    """The champions and canaries of a day in UTC, or of a moment. `made` is a pack's time."""
     try:
         whole_day, moment = len(text) <= len("2000-01-01"), datetime.fromisoformat(text)
     except ValueError:
@@ -39,6 +39,8 @@ def live_on(ledger: Ledger, text: str) -> list[int]:
     moment = moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
     if moment > datetime.now(UTC):
         raise InputError(f"{text} has not come yet. Times are in UTC unless they have an offset.")
+    if made and moment > datetime.fromisoformat(made):
+        raise InputError(f"The pack was made at {made}, and cannot tell of {text}. Get a new one.")
     start = moment.isoformat(timespec="seconds")
     end = moment.replace(hour=23, minute=59, second=59).isoformat() if whole_day else start
     canaries = [

@@ -38,6 +38,11 @@ def rows_in(pack: zipfile.ZipFile, name: str) -> list[Row]:
     return [Row(**json.loads(line)) for line in pack.read(name).splitlines()]
 
 
+def records_in(pack: zipfile.ZipFile) -> Records:
+    names = set(pack.namelist())
+    return Records(lambda d: pack.read(f"records/{d}") if f"records/{d}" in names else None)
+
+
 def check_pack(pack: zipfile.ZipFile, public: str | None, heads: dict[str, Row]) -> Json:
     report, statement, trusted = Report(), None, public is not None
     with report.checking("the signature on the list of files") as found:
@@ -74,12 +79,10 @@ def check_pack(pack: zipfile.ZipFile, public: str | None, heads: dict[str, Row])
         if rows[-1].digest != statement["predicate"]["ledger"]:
             found.append("The ledger was cut off: it does not end where the pack's manifest says.")
         if entries := rules.check_chain(report, LEDGER, rows, public, heads):
-            ledger, names = rules.check_decisions(report, entries), set(pack.namelist())
-            records = Records(
-                lambda d: pack.read(f"records/{d}") if f"records/{d}" in names else None
-            )
+            ledger, records = rules.check_decisions(report, entries), records_in(pack)
             rules.check_verdicts(report, ledger, records, rules.versions_at_stake(ledger, version))
             about |= {"model": version, "synthetic": ledger.models[version]["synthetic"]}
+            about["made"] = statement["predicate"]["made"]
     return report.result() | about
 
 

@@ -106,8 +106,9 @@ def check_verdicts(
 
 
 def versions_at_stake(ledger: Ledger, version: int) -> set[int]:
-    """It, and every model that has been champion."""
-    return {version, *(entry["version"] for entry in ledger.changes)}
+    """It, and every model that has been champion or canary."""
+    canaries = (entry["challenger"] for entry in ledger.events("deployed") if entry["share"])
+    return {version, *canaries, *(entry["version"] for entry in ledger.changes)}
 
 
 def records_of(ledger: Ledger, records: Records, version: int) -> list[str]:

@@ -47,8 +47,8 @@ def links_of(chain: Json) -> list[Link]:
             "Sources",
             counted(sources["files"], "file"),
             [
-                f"{counted(data['rows'], 'row')}; {counted(sources['files'], 'source')} in use, "
-                f"whose digests hash to {sources['digest']}"
+                f"{counted(data['rows'], 'row')}; {counted(sources['files'], 'distinct source')} "
+                f"in use, whose digests hash to {sources['digest']}"
             ],
         ),
         Link("Data", data["version"][:12], list(_data(chain)), ("Problem", "Sources")),
@@ -66,7 +66,8 @@ def links_of(chain: Json) -> list[Link]:
             "Audit",
             counted(len(data["findings"]), "finding"),
             [
-                ", ".join(f"{severities[own]} {own}" for own in ("block", "warn", "info")),
+                ", ".join(f"{severities[own]} {own}" for own in ("block", "warn", "info"))
+                + ", besides any on the size of the test set",
                 *_findings(data["findings"]),
             ],
             ("Data",),
@@ -109,7 +110,7 @@ def links_of(chain: Json) -> list[Link]:
         Link(
             "Gates",
             judged["verdict"] if judged else "not judged",
-            list(_gates(judged)) if judged else [],
+            [*_verdict(judged), *_gates(judged)] if judged else [],
             ("Training",),
         ),
         Link(
@@ -188,18 +189,21 @@ def _training(chain: Json) -> Iterator[str]:
     yield f"Bundle {chain['bundle']}"
 
 
-def _gates(judged: Json) -> Iterator[str]:
+def _verdict(judged: Json) -> Iterator[str]:
     against = f"version {judged['opponent']}" if judged["opponent"] else "no earlier champion"
     yield f"{when(judged['time'])}: {judged['verdict']}, against {against}"
     own = judged["metrics"][0]
     figure = interval(own["value"], own["low"], own["high"])
-    yield f"{metric_name(own['name'])} {figure} on {counted(own['patients'], 'patient')}"
+    yield f"{metric_name(own['name'])} {figure} on {counted(own['patients'], 'test patient')}"
+
+
+def _gates(judged: Json) -> Iterator[str]:
     gates = Counter((gate["name"], gate["metric"], gate["verdict"]) for gate in judged["gates"])
     for (name, metric, verdict), count in gates.items():
         limits, about = judged["policy"].get(name), f" on {metric_name(metric)}" if metric else ""
         limit = f" of {limits[metric]:g}" if isinstance(limits, dict) and metric in limits else ""
-        yield f"{verdict}: {name}{limit}{about}{f', {count} times' * (count > 1)}"
-    yield f"Remarks and what was not judged, as its card lists: {judged['not_judged']}"
+        yield f"{verdict}: {name}{limit}{about}{f', in {count} comparisons' * (count > 1)}"
+    yield f"Its card names each group, and has {counted(judged['not_judged'], 'further remark')}."
 
 
 def _decision(entry: Json) -> str:
@@ -208,6 +212,8 @@ def _decision(entry: Json) -> str:
         "rolled_back": "rolled back",
     }
     signed = ", signed with their own key" * ("key" in entry)
+    signed += ", with no person's approval" * bool(entry.get("automatic"))
+    signed += f", which restored version {entry.get('restores')}" * bool(entry.get("restores"))
     despite = f" Despite: {'; '.join(entry['waived'])}." if entry.get("waived") else ""
     return (
         f"{when(entry['time'])}: version {entry['version']} "
@@ -232,8 +238,44 @@ def _use(chain: Json) -> Iterator[str]:
     return (f"{when(time)}: {text}" for time, text in sorted(lines))
 
 
+def _heading(chain: Json) -> str:
+    return f"Version {chain['version']}{', the champion' * chain['champion']}"
+
+
+def brief(chain: Json) -> Iterator[str]:
+    """When it was live and why, on what data, and who agreed."""
+    judged, data, version = chain["judgement"], chain["data"], chain["version"]
+    sides = ", ".join(f"{count:,} {side}" for side, count in data["cases"].items())
+    answers = {
+        "Live": _latest(list(_use(chain))) or ["never"],
+        "Why": ["It has not been judged."],
+        "Data": [
+            *_data(chain),
+            f"Cases: {sides}, of {counted(sum(data['patients'].values()), 'patient')}",
+            *_findings(data["findings"]),
+        ],
+        "Who": [
+            f"{when(chain['training']['time'])}: trained by {chain['training']['trainer']}",
+            *_latest(
+                [
+                    _decision(e)
+                    for e in chain["decisions"]
+                    if version in (e["version"], e.get("restores"))
+                ]
+            ),
+        ],
+    }
+    if judged:
+        open_ = [own for own in _gates(judged) if not own.startswith("pass")]
+        answers["Why"] = [*_verdict(judged), *open_]
+    yield _heading(chain)
+    for question, lines in answers.items():
+        for place, line in enumerate(lines):
+            yield f"{'' if place else question:<6}{' '.join(line.split())}"
+
+
 def tree(chain: Json) -> Iterator[str]:
-    yield f"Version {chain['version']}{', the champion' * chain['champion']}"
+    yield _heading(chain)
     links = links_of(chain)
     for link in links:
         branch, trunk = ("└─", "  ") if link is links[-1] else ("├─", "│ ")

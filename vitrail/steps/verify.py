@@ -33,7 +33,7 @@ from vitrail.steps.prepare import kept_out
 from vitrail.text import counted, some
 
 
-def _given_key(given: str | None) -> str | None:
+def given_key(given: str | None) -> str | None:
     """A .pub file, a project.json, or the key itself."""
     if given is None:
         return None
@@ -66,13 +66,13 @@ def _given_head(path: Path | None) -> dict[str, Row]:
 
 def verify_pack(path: Path, key: str | None, head: Path | None) -> Json:
     with open_pack(path) as pack:
-        return check_pack(pack, _given_key(key), _given_head(head))
+        return check_pack(pack, given_key(key), _given_head(head))
 
 
 def verify_project(project: Project, model: str | None, key: str | None, head: Path | None) -> Json:
     if not has_key(project):
         raise InputError("No model has been trained yet. Run `vitrail run`.")
-    report, public = Report(), _given_key(key) or public_key(project)
+    report, public = Report(), given_key(key) or public_key(project)
     with report.checking("the project's key") as found:
         if public != load_key(project).signer.public:
             found.append(
@@ -117,7 +117,7 @@ def _checked_ledger(
     entries = None
     for chain, heads in ((ACCESSES, {}), (LEDGER, given)):
         entries, path = None, chain.head_path(project)
-        with report.checking(f"that {chain.title.lower()} has a head") as found:
+        with report.checking(f"where {chain.title.lower()} ends") as found:
             rows, own = chain.stored(project)
             entries = rules.check_chain(
                 report, chain, rows, public, heads | ({str(path): own} if own else {})
