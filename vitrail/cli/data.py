@@ -50,7 +50,7 @@ def _ending(result: Json) -> list[str]:
     if changes := result.get("changes"):
         lines.append("Against the project's own data:")
         for what in ("cases", "patients"):
-            text = "{added:,} new, and {removed:,} of the {before:,} before are not among them"
+            text = "{added:,} are new, and it lacks {removed:,} of the project's {before:,}"
             if changes[what]["added"] is None:
                 text = "there were {before:,}. Set data.case to compare them one by one"
             lines.append(f"  {changes[what]['now']:,} {what}: {text.format(**changes[what])}.")
@@ -154,6 +154,8 @@ def audit(args: Namespace) -> Reply:
         lines.append(f"Skipped, for lack of usable images: {'; '.join(result['skipped'])}.")
     stopped = result["blocked"] or failures
     lines.append("No model may be built on this data as it is." if stopped else "Nothing blocks.")
+    if delivery and not stopped:
+        lines[-1] = "No finding blocks. The suites were not run: see `vitrail validate --input`."
     return Reply(result, lines + _ending(result), DataRejected.exit_code if stopped else 0)
 
 

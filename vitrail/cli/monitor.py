@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from vitrail.cli.reply import Reply
+from vitrail.cli.verdict import alert_lines
 from vitrail.errors import CheckFailed, InputError
 from vitrail.files import Json
 from vitrail.monitoring.drift import MIN_PATIENTS
@@ -24,11 +25,11 @@ def monitor(args: Namespace) -> Reply:
     result = watch_traffic(project, args.labels)
     lines = [*_traffic_lines(result), f"Dashboard: {result['report']}"]
     result["webhook_error"] = pass_on_alerts(project)
-    return _reply(result, lines)
+    return _reply(result, lines, are_open=True)
 
 
-def _reply(result: Json, lines: list[str]) -> Reply:
-    alerts = [f"Alert {alert['id']}: {alert['message']}" for alert in result["alerts"]]
+def _reply(result: Json, lines: list[str], are_open: bool) -> Reply:
+    alerts = alert_lines(result["alerts"], are_open)
     return Reply(result, [*alerts, *lines], CheckFailed.exit_code if alerts else 0)
 
 
@@ -50,7 +51,7 @@ def batch_summary(result: Json) -> Reply:
         lines.append(f"Not compared, for lack of the column: {', '.join(result['not_compared'])}.")
     if result["unreadable"]:
         lines.append(f"Left out as unreadable: {some(result['unreadable'], 3)}.")
-    return _reply(result, lines)
+    return _reply(result, lines, are_open=False)
 
 
 def _traffic_lines(result: Json) -> Iterator[str]:

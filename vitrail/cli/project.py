@@ -2,8 +2,11 @@
 
 import shlex
 from argparse import Namespace
+from itertools import groupby
+from operator import itemgetter
 
 from vitrail.cli.reply import Reply
+from vitrail.cli.verdict import alert_lines, champion_line
 from vitrail.files import Json
 from vitrail.project.layout import Project
 from vitrail.project.setup import create_project, require_state, write_params
@@ -45,8 +48,7 @@ def _init_from(args: Namespace) -> Reply:
         for key, value in proposal.data.items()
     ]
     needed = [guess["key"] for guess in guesses if guess["value"] is None]
-    lines = [f"Proposed {path}, for {proposal.kind}. Check each guess:"]
-    lines += [f"  {g['key']}: {g['value'] or '?'}\n    {g['reason']}" for g in guesses]
+    lines = [f"Wrote {path}:", "", *path.read_text("utf-8").splitlines(), ""]
     lines += proposal.notes
     if path != project.params:
         lines.append("params.yaml has settings of yours, and is kept. Copy over what you want.")
@@ -63,7 +65,11 @@ def status(args: Namespace) -> Reply:
     project = Project.at(".")
     reasons = {name: why for name, why in staleness(project, strict=False).items() if why}
     ledger = read_ledger(project)
-    lines = [f"Stale: {name} ({reason})" for name, reason in reasons.items()]
+    lines = [
+        f"Stale: {', '.join(name for name, _ in steps)} ({reason})"
+        for reason, steps in groupby(reasons.items(), key=itemgetter(1))
+    ]
+    lines += ["`vitrail run` brings them up to date."] * bool(reasons)
     verdict = None  # of today's gates on today's data, so none while a step is stale
     if not reasons:
         lines.append("Every step is up to date.")
@@ -85,9 +91,13 @@ def status(args: Namespace) -> Reply:
         "retrain": ledger.champion in ledger.to_retrain,
         "synthetic": any(model["synthetic"] for model in models),
     }
-    if ledger.candidate:
-        lines.append(f"Candidate: version {ledger.candidate}{f' ({verdict})' if verdict else ''}")
-    lines.append(f"Champion: {f'version {ledger.champion}' if ledger.champion else 'none'}")
+    if version := ledger.candidate:
+        line = f"Candidate: version {version}{f' ({verdict})' if verdict else ''}"
+        if version != ledger.champion and version in ledger.rolled_back:
+            line += ", rolled back"
+        elif version != ledger.champion and verdict:
+            line += ", not promoted. `vitrail run` says why"
+        lines.append(f"{line}.")
+    lines.append(champion_line(ledger))
     lines += ["It learnt from a patient who has withdrawn. Retrain it."] * data["retrain"]
-    lines += [f"Alert {alert['id']}: {alert['message']}" for alert in ledger.alerts]
-    return Reply(data, lines)
+    return Reply(data, lines + alert_lines(ledger.alerts))

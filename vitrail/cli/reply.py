@@ -1,6 +1,9 @@
 """What a command answers, for people and for programs."""
 
+import re
+import shutil
 import sys
+import textwrap
 import traceback
 from dataclasses import dataclass
 
@@ -17,7 +20,24 @@ class Reply:
     exit_code: int = 0
 
     def text(self) -> str:
-        return "\n".join([SYNTHETIC, *self.lines] if self.data.get("synthetic") else self.lines)
+        lines = [SYNTHETIC, *self.lines] if self.data.get("synthetic") else self.lines
+        return "\n".join(map(_fitted, lines) if sys.stdout.isatty() else lines)
+
+
+def _fitted(line: str) -> str:
+    """Wrapped under its own text. What a reader may copy, a path or a `command`, stays whole."""
+    margin = re.match(r"(\S+ {2,})| *", line)
+    assert margin
+    indent = " " * (margin.end() + 2 * (not margin[1]))
+    glued = re.sub(r"`[^`]*`|ssh-ed25519 ", lambda found: found[0].replace(" ", "\0"), line)
+    return textwrap.fill(
+        glued,
+        shutil.get_terminal_size().columns,
+        subsequent_indent=indent,
+        replace_whitespace=False,
+        break_long_words=False,
+        break_on_hyphens=False,
+    ).replace("\0", " ")
 
 
 def failure(error: Exception) -> Reply:

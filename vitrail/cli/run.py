@@ -11,6 +11,7 @@ from typing import Any, cast
 
 from vitrail.cli.reply import Reply, failure
 from vitrail.cli.standing import standing_summary
+from vitrail.cli.verdict import alert_lines
 from vitrail.errors import CheckFailed, InputError, Unavailable, VitrailError
 from vitrail.problem.pipelines import LAST_STEP, Pipeline, load_pipeline
 from vitrail.project.layout import Project
@@ -75,7 +76,7 @@ def _follow(project: Project, name: str, pipeline: Pipeline) -> Reply:
             use_overrides(project, pipeline)
             return _summary(project, pipeline.until, _reach(project, name, pipeline))
     watched = _run_flow(project, name)
-    lines = [f"Alert {alert['id']}: {alert['message']}" for alert in watched.alerts] or [
+    lines = alert_lines(watched.alerts, not (watched.rolled_back or watched.retrained)) or [
         "No alert."
     ]
     data = {"alerts": watched.alerts, "rolled_back": watched.rolled_back}
@@ -111,7 +112,7 @@ def _run_flow(project: Project, name: str) -> Any:
     # vitrail reports progress and errors itself. Prefect's own records are not affected.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "300")
-    log.info("Starting Prefect.")
+    log.info("Handing over to Prefect." if "PREFECT_API_URL" in os.environ else "Starting Prefect.")
     from vitrail.flows import pipeline
     from vitrail.tasks import TaskFailed
 
@@ -147,7 +148,8 @@ def _summary(project: Project, until: str, outcome: Outcome | None) -> Reply:
 
 def _consequence(outcome: Outcome, ledger: Ledger) -> str:
     version = outcome.candidate
-    approve = f"`vitrail approve {version} --by NAME --reason TEXT`"
+    key = " --key FILE" * bool(ledger.judgements[version]["policy"].get("approvers"))
+    approve = f"`vitrail approve {version} --by NAME --reason TEXT{key}`"
     if outcome.promoted:
         how = f" {ledger.promotions[-1]['reason']}" * (outcome.verdict != "pass")
         return f"Version {version} is promoted to champion.{how}"
@@ -164,11 +166,13 @@ def _consequence(outcome: Outcome, ledger: Ledger) -> str:
     )
     if outcome.verdict == "fail":
         return f"Version {version} is not promoted. {stays}"
+    if version in ledger.rolled_back:
+        return f"Version {version} was rolled back. {stays} To promote it again: {approve}"
     if (
         outcome.verdict == "insufficient"
         and standing_for(ledger, ledger.judgements[version]) is None
     ):
         return f"Version {version} is not promoted. {stays} To waive this: {approve}"
-    if version in ledger.rolled_back or version != ledger.candidate:
-        return f"Version {version} was rolled back or superseded, so it needs approval: {approve}"
+    if version != ledger.candidate:
+        return f"Version {version} was superseded, so it needs approval: {approve}"
     return f"Version {version} awaits approval: {approve}"

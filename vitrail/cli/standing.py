@@ -6,7 +6,7 @@ from datetime import date
 
 from vitrail.cli.decider import decider
 from vitrail.cli.reply import Reply
-from vitrail.cli.verdict import verdict_summary
+from vitrail.cli.verdict import champion_line, verdict_summary
 from vitrail.errors import InputError
 from vitrail.files import Json
 from vitrail.models.bundle import identity_of
@@ -60,7 +60,7 @@ def approve(args: Namespace) -> Reply:
         if staleness(project, "train")["train"]:
             log.warning("Data or settings have changed. Going by the recorded verdict.")
         else:
-            update(project, "gate")
+            update(project, "gate", first="train")
             record_judgement(project)
     groups = [_open_group(project, read_ledger(project), version, text) for text in args.group]
     promotion.approve(project, version, load_config(project.params).policy, who)
@@ -118,15 +118,17 @@ def _open_group(project: Project, ledger: Ledger, version: int, text: str) -> st
 
 def rollback(args: Namespace) -> Reply:
     project = Project.at(".")
-    promotion.roll_back(project, decider(args))
-    return _champion(project)
+    promotion.roll_back(project, decider(args), version := read_ledger(project).champion)
+    reply = _champion(project)
+    reply.lines.insert(0, f"Version {version} is rolled back.")
+    if not reply.data["champion"]:
+        reply.lines.append("It had no predecessor, so a server now answers 503.")
+    return reply
 
 
 def _champion(project: Project, version: int | None = None) -> Reply:
     refresh_cards(project, version)
     ledger = read_ledger(project)
-    waived = ledger.promotions[-1]["waived"] if ledger.promotions else []
-    line = f"Champion: version {ledger.champion}" if ledger.champion else "Champion: none"
-    line += f", under a waiver: {'; '.join(waived)}." if waived else "."
-    data = {"champion": ledger.champion, "waiver": bool(waived)}
-    return Reply(data | {"mirrored": is_mirrored(project, ledger)}, [line])
+    waiver = bool(ledger.promotions and ledger.promotions[-1]["waived"])
+    data = {"champion": ledger.champion, "waiver": waiver, "mirrored": is_mirrored(project, ledger)}
+    return Reply(data, [champion_line(ledger)])

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from vitrail.cli.reply import Reply
 from vitrail.errors import InputError, Unavailable
-from vitrail.problem.pipelines import load_pipelines
+from vitrail.problem.pipelines import Pipeline, load_pipelines
 from vitrail.project.access import note_access
 from vitrail.project.layout import Project
 from vitrail.project.setup import make_ready, require_state
@@ -43,9 +43,17 @@ def deploy(args: Namespace) -> Reply:
 
     keep_config(project)
     result = apply(project, settings)
-    lines = [f"Deployed {name}" for name in result["deployments"]]
+    starts = [*map(_start, settings.pipelines.values()), f"every {settings.poll_minutes:g} minutes"]
+    lines = [
+        f"Deployed {name}: {own}" for name, own in zip(result["deployments"], starts, strict=False)
+    ]
     lines += [f"Removed {name}" for name in result["removed"]]
     return Reply(result, [*lines, f"They need workers in: {', '.join(result['pools'])}."])
+
+
+def _start(pipeline: Pipeline) -> str:
+    schedule = [f"at `{pipeline.schedule}`, {pipeline.timezone}"] if pipeline.schedule else []
+    return "; ".join([*schedule, *(f"on {event}" for event in pipeline.triggers)]) or "by hand"
 
 
 def up(args: Namespace) -> Reply:

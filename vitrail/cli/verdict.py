@@ -1,6 +1,7 @@
-"""A judgement, for people and for programs."""
+"""Where models stand, in the words that several commands share."""
 
 from vitrail.files import Json
+from vitrail.release.ledger import Ledger
 from vitrail.text import interval, metric_name
 
 
@@ -23,3 +24,18 @@ def verdict_summary(judgement: Json, every_gate: bool) -> tuple[Json, list[str]]
         for m in judgement["metrics"]
     ]
     return data, lines
+
+
+def champion_line(ledger: Ledger) -> str:
+    if not ledger.champion:
+        return "Champion: none."
+    waived = "; ".join(ledger.promotions[-1]["waived"])
+    return f"Champion: version {ledger.champion}{waived and f', under a waiver: {waived}'}."
+
+
+def alert_lines(alerts: list[Json], are_open: bool = True) -> list[str]:
+    lines = [f"Alert {alert['id']}: {alert['message']}" for alert in alerts]
+    how = (
+        "Once its cause is known, close an alert with `vitrail accept ID --by NAME --reason TEXT`."
+    )
+    return lines + [how] * (are_open and bool(alerts))

@@ -40,6 +40,13 @@ def changes_between(last: Inventory, new: Inventory, arrays: pd.DataFrame, data:
         *_new_values(last, new, before, now, data),
         *_shifts(last, new, before, now, arrays, data),
     ]
+    # An export has many columns that no step reads, and a reader may not get past those.
+    used = {
+        find_column(new.cells, name)
+        for name in (data.label, data.patient_column, *data.group_columns, *data.inputs)
+        if name
+    }
+    differences.sort(key=lambda own: own[0] in new.cells and own[0] not in used)
     return {
         "cases": _turnover(old_ids, new_ids) if named else unnamed,
         "patients": (
@@ -96,9 +103,12 @@ def _new_values(
     for name in now:
         old, own = (cells[~blank(cells, data.missing)] for cells in (before[name], now[name]))
         was, has = 1 - len(old) / len(before), 1 - len(own) / len(now)
+        is_label, lack = name == find_column(now, data.label), "is blank"
+        if is_label and (last.rows.target != "").any():  # label_map may take labels away too
+            was, has = ((part.rows.target == "").mean() for part in (last, new))
+            lack = "is blank or means no label"
         if abs(has - was) >= max(_LEAST_SHIFT / 2, 3 * (was * (1 - was) / len(now)) ** 0.5):
-            yield name, f"`{name}` is blank in {has:.0%} of rows, and was in {was:.0%}."
-        is_label = name == find_column(now, data.label)
+            yield name, f"`{name}` {lack} in {has:.0%} of rows, and was in {was:.0%}."
         if is_label or (old.nunique() <= min(_MOST_CATEGORIES, len(old) / 5) and not is_age(name)):
             separator = (data.separator or "|") if is_label else "\0"
             known, found = (
@@ -127,11 +137,13 @@ def _shifts(
             features[name] = cells.map(usual_spellings(cells.tolist()))
         elif numbers(name, cells[:1000]).notna().mean() > 0.5 and not before[name].is_unique:
             features[name] = numbers(name, cells)
-    if label := find_column(both, data.label):  # after label_map, and however many classes
-        features[label] = pd.concat([last.rows.target, new.rows.target], ignore_index=True)
+    features.pop(label := find_column(both, data.label), None)
     sources = pd.concat([last.rows.source, new.rows.source])
     measures = arrays.reindex(sources)[MEASURES].set_axis(both.index).astype(float)
     table = pd.DataFrame(features | dict(measures.add_prefix("image_"))).add_prefix(":")
+    if label:  # a kind of its own, so that the many other columns do not drown it
+        targets = pd.concat([last.rows.target, new.rows.target], ignore_index=True)
+        table[f"label:{label}"] = targets.mask(targets == "")
     old, own = (
         Sample(table[: len(before)], last.rows.patient),
         Sample(table[len(before) :], new.rows.patient),

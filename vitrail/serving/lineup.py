@@ -48,10 +48,6 @@ class Follower:
         self._id = uuid.uuid4().hex[:12]
         self._models: dict[int, Model] = {}
         ledger = read_ledger(project)
-        if ledger.champion is None:
-            raise InputError(
-                "No model is champion, so there is none to serve. See `vitrail status`."
-            )
         if challenge:
             version = ledger.resolve(challenge.model)
             if challenge.share:

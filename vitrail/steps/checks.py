@@ -164,7 +164,7 @@ def audit(project: Project) -> None:
     objections = [f"{f['id']}: {f['message']} {f['action']}" for f in grave if is_blocking(f)]
     _conclude(project, "audit", result, objections, {"accepted": [f["id"] for f in grave]})
     if result["open_gates"]:
-        log.info("  The test set may be too small for the gates. See `vitrail audit`.")
+        log.info("  The test set may be too small for the gates. The audit's report says why.")
 
 
 def _conclude(

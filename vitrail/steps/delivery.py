@@ -92,5 +92,8 @@ def trial_audit(project: Project, export: Export, last: Inventory | None = None)
     config, contents = load_config(project.params), export.contents
     recorded = read_sides(project) if read_ledger(project).models else {}
     split = split_cases(contents.cases, contents.kind, config.split, recorded)
+    if last:  # a setting that the project's own data bears out is not misspelt
+        unmatched = [own for own in export.inventory.unmatched if own in last.unmatched]
+        export = replace(export, inventory=replace(export.inventory, unmatched=unmatched))
     data = audited(export, contents.cases.merge(split, on="case"), config.audit)
     return audit_result(export, data, list(find_known_copies(data, last)) if last else [])

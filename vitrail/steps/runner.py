@@ -122,13 +122,14 @@ def _marked(project: Project, name: str) -> Iterator[None]:
         mark.unlink(missing_ok=True)
 
 
-def update(project: Project, last: str) -> None:
-    """Bring `last` and all before it up to date, without Prefect."""
+def update(project: Project, last: str, first: str = "define") -> None:
+    """Bring the steps from `first` to `last` up to date, without Prefect."""
+    names = list(WORK)[list(WORK).index(first) :]
     with turn(project):
         note_access(project, f"open the results of {last}")
         if project.overrides.read_bytes().strip() != b"{}":
             log.info("With the overrides of the pipeline that ran last. `vitrail run` ends them.")
         for stage in inspect_stages(project.root, last):
-            if stage.name in WORK:  # stages that a user added are left to `dvc repro`
+            if stage.name in names:  # stages that a user added are left to `dvc repro`
                 run_step(project, stage.name)
         take_snapshot(project)

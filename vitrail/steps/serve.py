@@ -5,6 +5,7 @@ import logging
 from contextlib import suppress
 from dataclasses import replace
 
+from vitrail.errors import InputError
 from vitrail.problem.config import load_config
 from vitrail.project.access import note_access
 from vitrail.project.layout import Project
@@ -16,7 +17,8 @@ log = logging.getLogger(__name__)
 
 def serve(project: Project, listener: Listener, challenger: str | None, share: float) -> None:
     config = load_config(project.params)
-    read_ledger(project).resolve("@champion")
+    if not read_ledger(project).champion:
+        raise InputError("No model is champion, so there is none to serve. See `vitrail status`.")
     listener = replace(listener, signed_tokens=bool(config.serve.access))
     with listener.bind() as bound, suppress(KeyboardInterrupt):
         note_access(project, "serve")

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 import psutil
@@ -30,13 +31,30 @@ def _record(project: Project) -> Path:
     return project.state / "up.json"
 
 
-def running(project: Project) -> Json:
-    """The settings that lead to the services of `vitrail up`, while it runs."""
+def _announce(project: Project, environment: Json | None) -> None:
+    """None while the services start."""
+    about = {"pid": os.getpid(), "started": psutil.Process().create_time()}
+    write_record(_record(project), FORMAT, about | {"environment": environment})
+
+
+def _announced(project: Project) -> Json | None:
     with suppress(InputError, psutil.Error):
         record = read_record(_record(project), FORMAT)
-        if psutil.Process(record["pid"]).create_time() == record["started"]:
-            return dict(record["environment"])
-    return {}
+        process = psutil.Process(record["pid"])
+        if process.create_time() == record["started"] and process.status() != psutil.STATUS_ZOMBIE:
+            return record
+    return None
+
+
+def running(project: Project) -> Json:
+    """The settings that lead to the services of `vitrail up`, once they have started."""
+    for attempt in count():
+        if not (record := _announced(project)) or record["environment"] is not None:
+            break
+        if not attempt:
+            log.info("Waiting for `vitrail up` to start.")
+        time.sleep(0.2)
+    return dict(record["environment"]) if record else {}
 
 
 def use_running(project: Project) -> None:
@@ -116,7 +134,7 @@ def services(
     project: Project, pools: Sequence[str], ports: tuple[int, int]
 ) -> Iterator[tuple[Json, list[Service]]]:
     """Yields their addresses. A server that the environment names already is not started."""
-    if running(project):
+    if _announced(project):
         raise InputError("`vitrail up` is running for this project already. Stop that one first.")
     use_running(project)
     given, store = (
@@ -125,6 +143,8 @@ def services(
     )
     shared: Json = {}
     with ExitStack() as stack:
+        _announce(project, None)
+        stack.callback(_record(project).unlink, missing_ok=True)
         waiting: list[tuple[Service, str]] = []
 
         def start(name: str, arguments: list[str], environment: Json) -> Service:
@@ -150,30 +170,9 @@ def services(
             waiting.append((start("MLflow", command, own), f"{mlflow}/health"))
         for service, url in waiting:
             service.wait_for(url)
-        workers = [
-            start(
-                f"Worker {pool}",
-                [
-                    "prefect",
-                    "worker",
-                    "start",
-                    "--pool",
-                    pool,
-                    "--type",
-                    "process",
-                    "--install-policy",
-                    "never",
-                ],
-                shared,
-            )
-            for pool in pools
-        ]
-        about = {
-            "pid": os.getpid(),
-            "started": psutil.Process().create_time(),
-            "environment": shared,
-        }
-        write_record(_record(project), FORMAT, about)
-        stack.callback(_record(project).unlink, missing_ok=True)
+        command = ["prefect", "worker", "start", "--type", "process", "--install-policy", "never"]
+        workers = [start(f"Worker {pool}", [*command, "--pool", pool], shared) for pool in pools]
+        _announce(project, shared)
+        stack.callback(_announce, project, None)  # so that no run is handed to servers that stop
         addresses = {"prefect": api.removesuffix("/api"), "mlflow": mlflow, "pools": list(pools)}
         yield addresses, [*(service for service, _ in waiting), *workers]
