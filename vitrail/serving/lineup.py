@@ -56,7 +56,6 @@ class Follower:
                 challenge = Challenge(str(version), challenge.share)  # no later model inherits this
             self._load(ledger, version)
         self.challenge = challenge
-        self._load(ledger, ledger.champion)
         self._line_up(ledger)
 
     def refresh(self) -> None:
