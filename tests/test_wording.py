@@ -4,7 +4,7 @@ import sys
 import zipfile
 
 import pytest
-from helpers import configure, read_manifest, vitrail
+from helpers import configure, read_manifest, vitrail, write_manifest
 
 from vitrail.cli.arguments import make_parser
 from vitrail.cli.reply import Reply
@@ -116,3 +116,16 @@ def test_a_command_waits_for_services_that_are_starting(project, monkeypatch):
     services._announce(own, None)
     monkeypatch.setattr(services.time, "sleep", lambda _: services._announce(own, address))
     assert services.running(own) == address
+
+
+def test_a_drafted_suite_has_no_range_around_one_patient(project):
+    table = read_manifest(project)
+    alone = table.patient_id == table.patient_id.iloc[0]
+    write_manifest(project, table.assign(lactate=alone.map({True: "1.9", False: ""}), dose=0.5))
+    assert vitrail(project, "validate", "--suggest").code == 0
+    drafted = (project / "expectations/suggested.yaml").read_text()
+    assert ("dose is between" in drafted, "lactate is between" in drafted) == (True, False)
+
+
+def test_a_folder_in_place_of_a_table_is_called_a_folder(project):
+    assert "found a folder. Name its table" in said(project, "validate", "--input", "export")

@@ -107,7 +107,8 @@ def _fault(outcome: Any, cells: pd.Series | None) -> str:
         where = f" (row {some(rows)}{' and more' if count > len(rows) else ''})" if rows else ""
         return f"{count:,} of {result['element_count']:,} rows do not meet this{where}."
     if "observed_value" in result:
-        return f"{str(result['observed_value'])[:200]}."
+        seen = result["observed_value"]
+        return f"{seen:.6g}." if isinstance(seen, float) else f"{str(seen)[:200]}."
     if cells is not None and is_string_dtype(known := cells.dropna()):
         text = known.index[numbers(str(cells.name), known).isna()].tolist()
         if 0 < len(text) < len(known):

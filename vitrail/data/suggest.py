@@ -110,6 +110,8 @@ def _values(column: pd.Series, patients: pd.Series, most: float) -> Iterator[Jso
     if numeric and (is_age(name) or known.nunique() > 10 or (known % 1 != 0).any()):
         if known.is_unique and (known % 1 == 0).all() and not is_age(name):
             return  # a running number
+        if patients[known.index].nunique() < _LEAST_PATIENTS and not is_age(name):
+            return  # a range around so few would give their values away, and fit nobody else
         low, high = (0, MAX_AGE) if is_age(name) else _range(known)
         yield _expect(
             "column_values_to_be_between",

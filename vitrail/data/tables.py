@@ -67,7 +67,10 @@ def no_such_column(table: pd.DataFrame, name: str, key: str) -> str:
 def read_table(path: Path, wanted: Sequence[str]) -> pd.DataFrame:
     """The table under the header that has most of `wanted`, indexed by spreadsheet row number."""
     if not path.is_file():
-        raise InputError(f"{path}: expected a manifest, found no such file. Check the path.")
+        found = (
+            "a folder. Name its table" if path.is_dir() else "no such file. Check the path"
+        )
+        raise InputError(f"{path}: expected a manifest, found {found}.")
     suffix = path.suffix.lower()
     with _reading(path), path.open("rb") as file:
         content = (gzip.GzipFile(fileobj=file) if suffix == ".gz" else file).read(MAX_BYTES + 1)
