@@ -7,6 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from typing import Any
 
 # `none` is left out: it is a usual name for the negative class.
 BLANKS = frozenset({"", "?", "-", "na", "n/a", "#n/a", "nan", "null", "unknown"})
@@ -138,3 +139,7 @@ def metric_name(metric: str) -> str:
 
 def interval(value: float | None, low: float | None, high: float | None) -> str:
     return "not measurable" if value is None else f"{value:z.3f} ({low:z.3f} to {high:z.3f})"
+
+
+def with_interval(estimate: Mapping[str, Any]) -> str:
+    return interval(estimate["value"], estimate["low"], estimate["high"])

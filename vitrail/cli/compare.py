@@ -7,7 +7,7 @@ from vitrail.errors import InputError
 from vitrail.project.layout import Project
 from vitrail.steps import compare as comparing
 from vitrail.steps.runner import update
-from vitrail.text import aligned, counted, interval, metric_name
+from vitrail.text import aligned, counted, metric_name, with_interval
 
 
 def compare(args: Namespace) -> Reply:
@@ -21,7 +21,7 @@ def compare(args: Namespace) -> Reply:
     for arm in result["arms"]:
         worst = f"{arm['worst_value']:.3f} ({arm['worst_group']})" if arm["worst_group"] else ""
         attacks = [f"{value:.3f}" for value in arm["attacks"].values()]
-        table.append([arm["arm"], interval(arm["value"], arm["low"], arm["high"]), worst, *attacks])
+        table.append([arm["arm"], with_interval(arm), worst, *attacks])
     heading = f"On {counted(first['patients'], 'validation patient')}, with 95% intervals:"
     note = ["The last three columns are balanced accuracy."] * bool(first["attacks"])
     return Reply(result, [heading, *aligned(table), *note, f"Report: {result['report']}"])

@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from pathlib import Path
 
 from vitrail.cli.reply import Reply
@@ -11,7 +10,7 @@ from vitrail.evidence.telling import brief, page_of, tree, when
 from vitrail.files import Json
 from vitrail.project.layout import Project
 from vitrail.release.ledger import read_ledger
-from vitrail.text import aligned, counted, interval, metric_name, some
+from vitrail.text import aligned, counted, metric_name, some, with_interval
 
 
 def lineage(args: Namespace) -> Reply:
@@ -85,15 +84,11 @@ def _data_lines(data: Json) -> Iterator[str]:
             yield f"{side} cases: {before:,} -> {after:,}"
 
 
-def _figure(own: Json) -> str:
-    return interval(own["value"], own["low"], own["high"])
-
-
 def _result_lines(results: Json) -> Iterator[str]:
     yield "verdict: {} -> {}".format(*(own or "not judged" for own in results["verdicts"]))
     yield from aligned(
         [
-            [metric_name(m["name"]), _figure(m["before"]), "->", _figure(m["after"])]
+            [metric_name(m["name"]), with_interval(m["before"]), "->", with_interval(m["after"])]
             for m in results["metrics"]
         ]
     )
@@ -147,8 +142,8 @@ def reproduce(args: Namespace) -> Reply:
         f"On {counted(result['test_cases'], 'test case')}, scores are up to "
         f"{result['score_difference']:.2g} apart, and {result['predictions_changed']} predictions "
         "differ.",
-        f"{metric_name(result['original']['name'])}: {_figure(result['original'])}, and now "
-        f"{_figure(result['repeated'])}.",
+        f"{metric_name(result['original']['name'])}: {with_interval(result['original'])}, and now "
+        f"{with_interval(result['repeated'])}.",
         *result["obstacles"],
     ]
     unexplained = not (result["identical"] or result["obstacles"])
@@ -161,10 +156,11 @@ def reproduce(args: Namespace) -> Reply:
 
 def _decisions(last: int) -> Reply:
     from vitrail.monitoring.decisions import DecisionLog
+    from vitrail.monitoring.log import iso_time
 
     with DecisionLog(Project.at(".")) as log:
         rows = log.last(last)
-    rows = [own | {"time": datetime.fromtimestamp(own["time"], UTC).isoformat()} for own in rows]
+    rows = [own | {"time": iso_time(own["time"])} for own in rows]
     table = [
         [repr(own)[1:-1] if isinstance(own, str) else str(own) for own in row.values()]
         for row in rows

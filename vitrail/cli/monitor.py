@@ -10,7 +10,7 @@ from vitrail.files import Json
 from vitrail.monitoring.drift import MIN_PATIENTS
 from vitrail.project.layout import Project
 from vitrail.steps.monitor import check_batch, pass_on_alerts, watch_traffic
-from vitrail.text import counted, interval, metric_name, some
+from vitrail.text import counted, metric_name, some, with_interval
 
 
 def monitor(args: Namespace) -> Reply:
@@ -77,13 +77,13 @@ def _traffic_lines(result: Json) -> Iterator[str]:
         counts = ", ".join(f"{verdicts.count(v)} {v}" for v in ("pass", "insufficient", "fail"))
         yield (
             f"Measured {metric_name(metric)} on {counted(review['cases'], 'labelled case')}: "
-            f"{interval(own['value'], own['low'], own['high'])}. Gates: {counts}."
+            f"{with_interval(own)}. Gates: {counts}."
         )
     for own in result["challengers"]:
         line = f"Version {own['version']} scored {counted(own['cases'], 'case')} too"
         if own["agreement"] is not None:
             line += f", and agrees on {own['agreement']:.1%}"
         if change := own["change"]:
-            figure = interval(change["value"], change["low"], change["high"])
+            figure = with_interval(change)
             line += f". Its {metric_name(change['name'])} less the champion's is {figure}"
         yield f"{line}."

@@ -10,7 +10,7 @@ from vitrail.files import Json
 from vitrail.project.layout import Project
 from vitrail.stats.evaluation import Evaluation
 from vitrail.stats.ordering import in_reading_order
-from vitrail.text import aligned, counted, group_name, interval, metric_name
+from vitrail.text import aligned, counted, group_name, metric_name, with_interval
 
 _SHOWN_METRICS = 3
 
@@ -50,31 +50,29 @@ def _table(data: Json) -> list[str]:
     for e in rows:
         if e["name"] in names:
             row = table.setdefault(name := group_name(e["group"]), [name, f"{e['patients']:,}"])
-            row.append(interval(e["value"], e["low"], e["high"]))
+            row.append(with_interval(e))
     return aligned(list(table.values()))
 
 
 def _findings(data: Json) -> list[str]:
-    def shown(share: Json) -> str:
-        return interval(share["value"], share["low"], share["high"])
-
     lines = [
         f"Operating point for {point['class']}, from {point['threshold']:.3g}: sensitivity "
-        f"{shown(point['sensitivity'])}, specificity {shown(point['specificity'])}."
+        f"{with_interval(point['sensitivity'])}, specificity {with_interval(point['specificity'])}."
         for point in data.get("operating_points", [])
     ]
     lines += [
         f"Weak slice, {group_name(own['group'])}: {metric_name(own['name'])} minus the rest is "
-        f"{shown(own)}."
+        f"{with_interval(own)}."
         for own in data["slices"]
         if own["confirmed"]
     ]
     lines += [
-        f"With {own['name']}, {metric_name(own['levels'][0]['name'])} is {shown(own['levels'][0])}."
+        f"With {own['name']}, {metric_name(level['name'])} is {with_interval(level)}."
         for own in data["controls"]
+        for level in own["levels"][:1]
     ]
     lines += [
-        f"{own['title']}, {name}: {metric_name(levels[0]['name'])} is {shown(levels[0])}."
+        f"{own['title']}, {name}: {metric_name(levels[0]['name'])} is {with_interval(levels[0])}."
         for own in data.get("further", [])
         for name, levels in own["rows"].items()
     ]

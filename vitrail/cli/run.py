@@ -15,7 +15,7 @@ from vitrail.cli.verdict import alert_lines
 from vitrail.errors import CheckFailed, InputError, Unavailable, VitrailError
 from vitrail.problem.pipelines import LAST_STEP, Pipeline, load_pipeline
 from vitrail.project.layout import Project
-from vitrail.project.setup import make_ready, require_state
+from vitrail.project.setup import require_ready
 from vitrail.release.ledger import Ledger, read_ledger
 from vitrail.release.waivers import standing_for
 from vitrail.release.withdrawn import require_finished
@@ -48,8 +48,7 @@ def run(args: Namespace) -> Reply:
 
 
 def run_pipeline(project: Project, name: str) -> Reply:
-    make_ready(project)
-    require_state(project)
+    require_ready(project)
     check_overrides(project, name, pipeline := load_pipeline(project.pipelines, name))
     with runner.journal() as steps:
         try:

@@ -1,44 +1,36 @@
 """`deploy`, `up`, `push`, `pull`, `backup`, `restore`, `rekey` and `gc`."""
 
 import logging
-import os
 import signal
 import time
 from argparse import Namespace
 from contextlib import suppress
 
 from vitrail.cli.reply import Reply
-from vitrail.errors import InputError, Unavailable
+from vitrail.errors import InputError
 from vitrail.problem.pipelines import Pipeline, load_pipelines
 from vitrail.project.access import note_access
 from vitrail.project.layout import Project
-from vitrail.project.setup import make_ready, require_state
+from vitrail.project.setup import require_ready
 from vitrail.team import sharing
-from vitrail.team.services import answers, services, use_running
+from vitrail.team.services import has_prefect, services, use_running
 from vitrail.team.turns import turn
 from vitrail.text import counted, some
 
 log = logging.getLogger(__name__)
 
 
-def _ready() -> Project:
-    make_ready(project := Project.at("."))
-    require_state(project)
-    return project
-
-
 def deploy(args: Namespace) -> Reply:
     from vitrail.steps.pipelines import check_overrides
     from vitrail.team.checkouts import keep_config
 
-    settings = load_pipelines((project := _ready()).pipelines)
+    require_ready(project := Project.at("."))
+    settings = load_pipelines(project.pipelines)
     for name, pipeline in settings.pipelines.items():
         check_overrides(project, name, pipeline)
-    use_running(project)
-    if not (url := os.environ.get("PREFECT_API_URL")):
+    if not has_prefect(project):
         raise InputError("Expected a Prefect server. Start `vitrail up`, or set PREFECT_API_URL.")
-    if not answers(f"{url.rstrip('/')}/health"):
-        raise Unavailable("PREFECT_API_URL does not answer. Start that server.")
+    use_running(project)
     from vitrail.flows.deployments import deploy as apply
 
     keep_config(project)
@@ -57,7 +49,7 @@ def _start(pipeline: Pipeline) -> str:
 
 
 def up(args: Namespace) -> Reply:
-    project = _ready()
+    require_ready(project := Project.at("."))
     pools = args.pool or sorted(
         {p.work_pool for p in load_pipelines(project.pipelines).pipelines.values()}
     )
@@ -132,7 +124,7 @@ def restore(args: Namespace) -> Reply:
 def rekey(args: Namespace) -> Reply:
     from vitrail.team.rekeying import rekey as renew
 
-    with turn(project := _ready(), pulling=False):
+    with turn(project := Project.at("."), pulling=False):
         note_access(project, "rekey")
         result = renew(project)
     lines = [

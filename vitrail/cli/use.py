@@ -4,6 +4,7 @@ from argparse import Namespace
 
 from vitrail.cli.reply import Reply
 from vitrail.errors import InputError
+from vitrail.files import Json
 from vitrail.project.layout import Project
 from vitrail.text import counted
 
@@ -26,8 +27,12 @@ def predict(args: Namespace) -> Reply:
     lines = [f"Wrote {written} of version {result['model']} to {result['out']}."]
     lines += [f"Pictures are in {result['explanations']}."] * args.explain
     lines += result["remarks"]
-    lines += [f"No prediction for {file}" for file in result["unreadable"]]
-    return Reply(result, lines, InputError.exit_code if result["unreadable"] else 0)
+    return _less_unreadable(result, lines, "No prediction for")
+
+
+def _less_unreadable(result: Json, lines: list[str], what: str = "Left out:") -> Reply:
+    left = [f"{what} {file}" for file in result["unreadable"]]
+    return Reply(result, lines + left, InputError.exit_code if left else 0)
 
 
 def search(args: Namespace) -> Reply:
@@ -40,8 +45,7 @@ def search(args: Namespace) -> Reply:
             f"{own['query']}:",
             *(f"  {m['score']:.3f}  {m['match']}" for m in own["matches"]),
         ]
-    lines += [f"Left out: {file}" for file in result["unreadable"]]
-    return Reply(result, lines, InputError.exit_code if result["unreadable"] else 0)
+    return _less_unreadable(result, lines)
 
 
 def serve(args: Namespace) -> Reply:
@@ -107,9 +111,8 @@ def obfuscate(args: Namespace) -> Reply:
         f"Wrote {counted(result['images'], 'scrambled image')} and a model for them to "
         f"{result['out']}. Keep {result['index']}, which says what each was.",
         "This is obfuscation, and no encryption. Treat them as patient data.",
-        *(f"Left out: {file}" for file in result["unreadable"]),
     ]
-    return Reply(result, lines, InputError.exit_code if result["unreadable"] else 0)
+    return _less_unreadable(result, lines)
 
 
 def export_encoder(args: Namespace) -> Reply:

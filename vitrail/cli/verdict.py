@@ -2,7 +2,7 @@
 
 from vitrail.files import Json
 from vitrail.release.ledger import Ledger
-from vitrail.text import interval, metric_name
+from vitrail.text import metric_name, with_interval
 
 
 def verdict_summary(judgement: Json, every_gate: bool) -> tuple[Json, list[str]]:
@@ -19,10 +19,7 @@ def verdict_summary(judgement: Json, every_gate: bool) -> tuple[Json, list[str]]
     ]
     lines += [f"  not judged, {item['name']}: {item['message']}" for item in not_judged]
     lines.append(f"On {judgement['metrics'][0]['patients']:,} test patients, with 95% intervals:")
-    lines += [
-        f"  {metric_name(m['name']):<18} {interval(m['value'], m['low'], m['high'])}"
-        for m in judgement["metrics"]
-    ]
+    lines += [f"  {metric_name(m['name']):<18} {with_interval(m)}" for m in judgement["metrics"]]
     return data, lines
 
 

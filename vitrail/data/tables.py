@@ -67,9 +67,7 @@ def no_such_column(table: pd.DataFrame, name: str, key: str) -> str:
 def read_table(path: Path, wanted: Sequence[str]) -> pd.DataFrame:
     """The table under the header that has most of `wanted`, indexed by spreadsheet row number."""
     if not path.is_file():
-        found = (
-            "a folder. Name its table" if path.is_dir() else "no such file. Check the path"
-        )
+        found = "a folder. Name its table" if path.is_dir() else "no such file. Check the path"
         raise InputError(f"{path}: expected a manifest, found {found}.")
     suffix = path.suffix.lower()
     with _reading(path), path.open("rb") as file:

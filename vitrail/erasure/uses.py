@@ -1,7 +1,6 @@
 """Which data versions, models and predictions used a person."""
 
 import json
-from datetime import UTC, datetime
 
 import pandas as pd
 
@@ -10,6 +9,7 @@ from vitrail.erasure.traces import Traces
 from vitrail.evidence.difference import cases_of
 from vitrail.files import Json
 from vitrail.kinds import restore_kind
+from vitrail.monitoring.log import iso_time
 
 
 def uses_of(places: Places, traces: Traces) -> Json:
@@ -58,7 +58,7 @@ def uses_of(places: Places, traces: Traces) -> Json:
                 "id": row["id"],
                 "model": row["model"],
                 "role": row["role"],
-                "time": datetime.fromtimestamp(row["time"], UTC).isoformat(timespec="seconds"),
+                "time": iso_time(row["time"]),
             }
             for row in logged
         ],

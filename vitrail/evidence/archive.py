@@ -65,6 +65,10 @@ class Archive:
         """As it is after any withdrawals."""
         return Records.of(self.project).json(ledger.listing_now(digest), "An archive's listing")
 
+    def trained_on(self, ledger: Ledger, version: int) -> dict[str, str]:
+        """The listing of that version's data, config and starting weights."""
+        return self.listing(ledger, ledger.models[ledger.require_kept(version)]["archive"])
+
     def faults(self, listing: Mapping[str, str]) -> Iterator[str]:
         for name, digest in listing.items():
             if not (path := self.path(digest)).is_file():

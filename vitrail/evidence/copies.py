@@ -29,7 +29,7 @@ def check_model(report: Report, project: Project, ledger: Ledger, version: int) 
     with report.checking(
         f"version {version}'s archived data, config and starting weights"
     ) as found:
-        found += archive.faults(archive.listing(ledger, ledger.models[version]["archive"]))
+        found += archive.faults(archive.trained_on(ledger, version))
     if judged := ledger.grounds_of(version):
         with report.checking(f"version {version}'s metric, from its per-case results") as found:
             listing = archive.listing(ledger, judged["archive"])

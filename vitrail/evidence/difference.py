@@ -69,10 +69,7 @@ def _changes(before: Any, after: Any, path: str = "") -> Iterator[Json]:
 def difference(project: Project, ledger: Ledger, versions: tuple[int, int]) -> Json:
     records, archive = Records.of(project), Archive(project)
     first, second = chains = [chain_of(ledger, records, version) for version in versions]
-    before, after = (
-        cases_of(archive, archive.listing(ledger, ledger.models[ledger.require_kept(v)]["archive"]))
-        for v in versions
-    )
+    before, after = (cases_of(archive, archive.trained_on(ledger, v)) for v in versions)
     removed, added, changed = compare_cases(before, after)
     old, new = set(before.patient) - {""}, set(after.patient) - {""}
     judged = [

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from vitrail.files import Json
-from vitrail.text import counted, interval, metric_name, some
+from vitrail.text import counted, metric_name, some, with_interval
 
 _NAMED_PACKAGES = ("torch", "timm", "monai", "numpy", "pydicom", "dvc", "mlflow", "prefect")
 _MOST_LINES = 20
@@ -193,7 +193,7 @@ def _verdict(judged: Json) -> Iterator[str]:
     against = f"version {judged['opponent']}" if judged["opponent"] else "no earlier champion"
     yield f"{when(judged['time'])}: {judged['verdict']}, against {against}"
     own = judged["metrics"][0]
-    figure = interval(own["value"], own["low"], own["high"])
+    figure = with_interval(own)
     yield f"{metric_name(own['name'])} {figure} on {counted(own['patients'], 'test patient')}"
 
 

@@ -3,11 +3,11 @@
 import html
 import os
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from functools import partial
 
 from vitrail.errors import Unavailable
 from vitrail.files import Json
+from vitrail.monitoring.log import iso_time
 from vitrail.project import database
 from vitrail.project.layout import Project
 from vitrail.release.ledger import Ledger, append, read_ledger
@@ -20,7 +20,7 @@ def raise_alerts(
     project: Project, version: int, min_shift: float, alerts: Sequence[Json], until: float
 ) -> None:
     """An open alert is not entered again, nor is an accepted one until it grows by `min_shift`."""
-    newest = datetime.fromtimestamp(until, UTC).isoformat(timespec="seconds")  # of its cases
+    newest = iso_time(until)  # of its cases
 
     def decide(alert: Json, ledger: Ledger) -> Json | None:
         accepted = ledger.accepted.get(alert["id"])

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -65,6 +66,11 @@ decisions = sql.Table(
     sql.Column("requests", sql.Integer, nullable=False),
 )
 _BLANK = dict.fromkeys(("patient", "study", "accession", "source", "record"))
+
+
+def iso_time(seconds: float) -> str:
+    """A time of this log, as the ledger writes its own."""
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
 class PredictionLog:

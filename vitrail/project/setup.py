@@ -92,6 +92,11 @@ def require_state(project: Project) -> None:
     require_database(project)
 
 
+def require_ready(project: Project) -> None:
+    make_ready(project)
+    require_state(project)
+
+
 def _keep_house(project: Project) -> None:
     """Repeated before each run, since a project may have moved, or joined or left git."""
     for name, text in _HOUSEKEEPING.items():

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from vitrail.errors import InputError, Unavailable, VitrailError
+from vitrail.errors import InputError, VitrailError
 from vitrail.problem.config import load_config
 from vitrail.problem.pipelines import load_pipelines
 from vitrail.project import database
@@ -16,7 +16,7 @@ from vitrail.project.key import has_key, load_key
 from vitrail.project.layout import Project
 from vitrail.release.ledger import read_ledger
 from vitrail.release.withdrawn import require_finished
-from vitrail.team.services import answers, running
+from vitrail.team.services import has_prefect
 from vitrail.text import counted, some
 
 _LEAST_FREE = 2 << 30
@@ -154,13 +154,7 @@ def _mlflow(project: Project) -> str:
 
 
 def _prefect(project: Project) -> str:
-    if not (url := os.environ.get("PREFECT_API_URL") or running(project).get("PREFECT_API_URL")):
-        return "none is named, so each run starts its own"
-    if not answers(f"{url.rstrip('/')}/health"):
-        raise Unavailable(
-            "PREFECT_API_URL does not answer. Start that server, or unset the variable."
-        )
-    return "it answers"
+    return "it answers" if has_prefect(project) else "none is named, so each run starts its own"
 
 
 def _ray(project: Project) -> str:

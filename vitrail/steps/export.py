@@ -21,7 +21,7 @@ from vitrail.problem.config import load_config
 from vitrail.project.access import note_access
 from vitrail.project.layout import Project
 from vitrail.project.shelf import published
-from vitrail.release.ledger import read_ledger
+from vitrail.steps.use import chosen
 
 if TYPE_CHECKING:
     from vitrail.models.pooled_predictor import PooledPredictor
@@ -46,8 +46,7 @@ def portable_predictor(project: Project, version: int, identity: str) -> "Pooled
 
 def export_onnx(project: Project, out: Path, model: str = "@champion") -> Json:
     """Only if it then scores the project's own source files as vitrail does."""
-    ledger = read_ledger(project)
-    identity = ledger.identity(version := ledger.resolve(model))
+    version, identity = chosen(project, model)
     project.require_free(out, ".onnx", "--out")
     bundle = (exact := portable_predictor(project, version, identity)).bundle
     note_access(project, "export a model", required=False, version=version)
@@ -95,8 +94,7 @@ def export_onnx(project: Project, out: Path, model: str = "@champion") -> Json:
 def export_encoder(project: Project, out: Path, model: str = "@champion") -> Json:
     from safetensors.torch import load_file, save
 
-    ledger = read_ledger(project)
-    identity = ledger.identity(version := ledger.require_kept(ledger.resolve(model)))
+    version, identity = chosen(project, model)
     project.require_free(out, ".safetensors", "--out")
     bundle = Bundle.load(folder := published(project, identity), identity)
     state = load_file(folder / WEIGHTS)

@@ -1,14 +1,13 @@
 """Answer an auditor's question: about a version, a prediction or a date."""
 
 import re
-from datetime import UTC, datetime
 from pathlib import Path
 
 from vitrail.errors import CheckFailed, InputError
 from vitrail.evidence.lineage import chain_of, live_on
 from vitrail.evidence.telling import when
 from vitrail.files import Json
-from vitrail.monitoring.log import PredictionLog
+from vitrail.monitoring.log import PredictionLog, iso_time
 from vitrail.project.chain import LEDGER
 from vitrail.project.layout import Project
 from vitrail.project.records import Records
@@ -68,7 +67,7 @@ def _prediction(project: Project, id_: str) -> Json:
             f"Expected the id of a logged prediction, found `{id_}`. It may be older than "
             "monitor.keep_days, or withdrawn. Ask for its date instead."
         )
-    time = datetime.fromtimestamp(row["time"], UTC).isoformat(timespec="seconds")
+    time = iso_time(row["time"])
     answer = f"Prediction {id_} was made {when(time)} by version {row['model']}, as {row['role']}."
     return {
         "prediction": {"id": id_, "time": time, "model": row["model"], "role": row["role"]},

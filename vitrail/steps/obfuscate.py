@@ -14,9 +14,8 @@ from vitrail.files import Json, new_folder, write_csv
 from vitrail.project.access import note_access
 from vitrail.project.key import load_key
 from vitrail.project.layout import Project
-from vitrail.release.ledger import read_ledger
 from vitrail.steps.export import TOLERANCE, portable_predictor
-from vitrail.steps.use import open_input
+from vitrail.steps.use import chosen, open_input
 
 _PROVED_ON = 64  # images
 
@@ -29,8 +28,7 @@ def obfuscate(project: Project, source: Path, out: Path, model: str) -> Json:
     project.require_free(index := Path(f"{out}.csv"), ".csv", "--out")
     if out.exists() or index.exists() or project.manages(out):
         raise InputError(f"--out {out}: expected a name that no folder and no .csv has. Pick one.")
-    ledger = read_ledger(project)
-    identity = ledger.identity(version := ledger.resolve(model))
+    version, identity = chosen(project, model)
     plain = portable_predictor(project, version, identity)
     note_access(project, "obfuscate", version=version)
     key = hmac.digest(load_key(project).secret, f"scrambling {identity}".encode(), "sha256")

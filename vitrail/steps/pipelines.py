@@ -17,7 +17,7 @@ from vitrail.release.ledger import read_ledger
 from vitrail.steps.prepare import own_inventory
 from vitrail.steps.runner import StepReport
 from vitrail.team.services import MLFLOW_UI
-from vitrail.text import interval, metric_name
+from vitrail.text import metric_name, with_interval
 
 log = logging.getLogger(__name__)
 
@@ -95,10 +95,7 @@ def summary(project: Project, steps: Sequence[StepReport], ending: Ending) -> st
         ledger = read_ledger(project)
         judged, place = ledger.judgements[ending.version], ledger.models[ending.version]["mlflow"]
         lines += ["", "| Test metric | With its 95% interval |", "|---|---|"]
-        lines += [
-            f"| {metric_name(m['name'])} | {interval(m['value'], m['low'], m['high'])} |"
-            for m in judged["metrics"]
-        ]
+        lines += [f"| {metric_name(m['name'])} | {with_interval(m)} |" for m in judged["metrics"]]
         lines += ["", *dict.fromkeys(f"- {g['name']}: {g['verdict']}" for g in judged["gates"]), ""]
         address = os.environ.get(MLFLOW_UI) or os.environ.get("MLFLOW_TRACKING_URI", "")
         run = f"MLflow run {place['run']}"

@@ -44,7 +44,7 @@ def reproduce(project: Project, model: str, keep: bool) -> Json:
     make_ready(project)  # the data area must be hidden from git
     note_access(project, "reproduce", version=version)
     with scratch_in(project.artifact("scratch"), keep) as folder:
-        archive.restore(archive.listing(ledger, ledger.models[version]["archive"]), folder)
+        archive.restore(archive.trained_on(ledger, version), folder)
         store = Store(folder / STORE)
         cases = load_split(store.cases, folder / SPLIT)
         _train(folder, cases[cases.side.isin(["train", "validation"])], chain["training"])

@@ -15,7 +15,7 @@ from vitrail.problem.config import load_config
 from vitrail.project.access import note_access
 from vitrail.project.key import project_id
 from vitrail.project.layout import OWNER, Project
-from vitrail.project.setup import make_ready, require_state
+from vitrail.project.setup import require_ready
 from vitrail.project.snapshots import take_snapshot
 from vitrail.release.ledger import read_ledger
 from vitrail.release.registry import opponent_pin
@@ -70,8 +70,7 @@ def report(name: str, status: Literal["ran", "cached", "failed"], seconds: float
 
 
 def open_for_work(project: Project) -> None:
-    make_ready(project)
-    require_state(project)
+    require_ready(project)
     require_finished(project, read_ledger(project))
 
 

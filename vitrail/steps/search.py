@@ -17,9 +17,8 @@ from vitrail.problem.config import load_config
 from vitrail.project.access import note_access
 from vitrail.project.code import code_version
 from vitrail.project.layout import Project
-from vitrail.release.ledger import read_ledger
 from vitrail.steps.prepare import own_inventory
-from vitrail.steps.use import open_input, open_predictor
+from vitrail.steps.use import chosen, open_input, open_predictor
 
 if TYPE_CHECKING:
     from vitrail.models.predictor import Predictor
@@ -38,9 +37,8 @@ def search(
 
     if top < 1 or not all(own.strip() for own in texts or ()):
         raise InputError("Expected words in --text, and a --top of 1 or more.")
-    ledger = read_ledger(project)
-    version = ledger.require_kept(ledger.resolve(model))
-    predictor = open_predictor(project, ledger.identity(version))
+    version, identity = chosen(project, model)
+    predictor = open_predictor(project, identity)
     note_access(project, "search", required=False, version=version)
     source, reports = image or among, _reports(project, among) if image else None
     texts = list(texts or []) if reports is None else reports.tolist()
@@ -48,7 +46,7 @@ def search(
     if source:
         batch = score_files(predictor, open_input(project, source, predictor.bundle))
     else:
-        batch = _own_images(project, predictor, ledger.identity(version))
+        batch = _own_images(project, predictor, identity)
     scores = np.stack(batch.results.place.tolist()) @ text_places.T
     queries, found, table = (
         (batch.inputs, texts, scores) if image else (texts, batch.inputs, scores.T)

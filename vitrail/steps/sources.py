@@ -13,9 +13,7 @@ def source_digests(project: Project, version: int) -> list[Json]:
     ledger, archive = read_ledger(project), Archive(project)
     require_finished(project, ledger)
     note_access(project, "list source digests", required=False, version=version)
-    cases = cases_of(
-        archive, archive.listing(ledger, ledger.models[ledger.require_kept(version)]["archive"])
-    )
+    cases = cases_of(archive, archive.trained_on(ledger, version))
     cases = cases.assign(source=cases.source.mask(cases.source == "", cases.record))
     used = cases[cases.side != ""].drop_duplicates("source").sort_values("source")
     return [

@@ -28,6 +28,12 @@ if TYPE_CHECKING:
 _WORTH_A_CLUSTER = 500  # files
 
 
+def chosen(project: Project, model: str) -> tuple[int, str]:
+    """The version and identity of `@champion`, `@candidate` or a number, if its files are kept."""
+    ledger = read_ledger(project)
+    return (version := ledger.require_kept(ledger.resolve(model))), ledger.identity(version)
+
+
 def open_bundle(project: Project, identity: str) -> Bundle:
     return Bundle.load(published(project, identity), identity)
 
@@ -81,9 +87,8 @@ def predict(
     findings: Sequence[str] = (),
 ) -> Json:
     """Write predictions for a file, a folder or a manifest. Unreadable files get no row."""
-    ledger = read_ledger(project)
-    version = ledger.require_kept(ledger.resolve(model))
-    bundle = open_bundle(project, identity := ledger.identity(version))
+    version, identity = chosen(project, model)
+    bundle = open_bundle(project, identity)
     kind, manifest = bundle.kind, open_input(project, source, bundle, fixed, events)
     if as_nifti and not kind.writes_files:
         raise InputError(f"--nifti: a `{kind.name}` model writes no images. Leave it out.")

@@ -131,7 +131,7 @@ def _checked_ledger(
 def _source_faults(project: Project, ledger: Ledger, version: int) -> Iterator[str]:
     """Today's export is read by the settings of then, and compared with the cases in use then."""
     archive, config, key = Archive(project), load_config(project.params), load_key(project)
-    listing = archive.listing(ledger, ledger.models[version]["archive"])
+    listing = archive.trained_on(ledger, version)
     then, job = cases_of(archive, listing), read_record(archive.path(listing[JOB]), 1)
     data = Data.model_validate(
         job["data"]

@@ -16,7 +16,7 @@ from vitrail.project.access import note_access
 from vitrail.project.key import load_key
 from vitrail.project.layout import Project
 from vitrail.project.outputs import own_objects
-from vitrail.project.setup import make_ready, require_state
+from vitrail.project.setup import make_ready, require_ready
 from vitrail.release import withdrawn
 from vitrail.release.ledger import Decider, read_ledger, record
 from vitrail.steps.card import drop_pictures, refresh_cards
@@ -41,8 +41,7 @@ def _searched(project: Project, patient: str, remotes: bool) -> Iterator[tuple[P
 def _pseudonym(project: Project, id_: str) -> str:
     if not id_.strip():
         raise InputError("Expected a patient's id as the manifest or the PACS has it, found none.")
-    make_ready(project)
-    require_state(project)
+    require_ready(project)
     return load_key(project).pseudonym("patient", id_.strip())
 
 

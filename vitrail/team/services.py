@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 from vitrail.backends.mlflow_files import artifact_uri, database_path
-from vitrail.errors import InputError, VitrailError
+from vitrail.errors import InputError, Unavailable, VitrailError
 from vitrail.files import Json, read_record, write_record
 from vitrail.project.layout import Project
 
@@ -63,13 +63,23 @@ def use_running(project: Project) -> None:
     os.environ.setdefault("PREFECT_HOME", str(project.state / "prefect"))
 
 
-def answers(url: str) -> bool:
+def _answers(url: str) -> bool:
     import requests
 
     try:
         return bool(requests.get(url, timeout=5).ok)
     except requests.RequestException:
         return False
+
+
+def has_prefect(project: Project) -> bool:
+    """Whether a server is named, or `up` runs one. One that does not answer is an error."""
+    url = os.environ.get("PREFECT_API_URL") or running(project).get("PREFECT_API_URL")
+    if url and not _answers(f"{url.rstrip('/')}/health"):
+        raise Unavailable(
+            "PREFECT_API_URL does not answer. Start that server, or unset the variable."
+        )
+    return bool(url)
 
 
 @dataclass(frozen=True)
@@ -84,7 +94,7 @@ class Service:
 
     def wait_for(self, url: str) -> None:
         deadline = time.monotonic() + _START_SECONDS
-        while not answers(url):
+        while not _answers(url):
             self.require_alive()
             if time.monotonic() > deadline:
                 raise VitrailError(f"{self.name} did not start. Its output is in {self.output}.")

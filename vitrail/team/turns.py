@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from vitrail.backends.dvc import kept_open
 from vitrail.project import database
 from vitrail.project.layout import Project
-from vitrail.project.setup import make_ready, require_state
+from vitrail.project.setup import require_ready
 from vitrail.team.sharing import catch_up
 
 log = logging.getLogger(__name__)
@@ -24,8 +24,7 @@ class _Turn:
         if self._try_lock:
             self._try_lock()  # fails if the server has dropped the lock meanwhile
             return
-        make_ready(project)
-        require_state(project)
+        require_ready(project)
         with ExitStack() as lock:
             if not (try_lock := lock.enter_context(database.run_lock(project)))():
                 log.info("Another run of this project is at work. Waiting for it.")
