@@ -154,6 +154,12 @@ def challenged(tmp_path, second_run):
 
 
 def pytest_collection_modifyitems(items):
-    """Files with few but long tests go first, or one worker would end on them alone."""
-    long = ("examples", "install", "ray", "roadmap", "story", "team")
-    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in long)
+    """Long files go first and those that need no run go last, so that the workers end together."""
+    long = "examples federation guides install models ray roadmap story team training"
+    running = {item.path for item in items if "prefect_home" in item.fixturenames}
+    items.sort(
+        key=lambda item: (
+            item.path.stem.removeprefix("test_") not in long.split(),
+            item.path not in running,
+        )
+    )
