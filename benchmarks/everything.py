@@ -1,11 +1,13 @@
 """Time every command, flow and endpoint, for every kind, on synthetic cohorts of two sizes.
 
-    python benchmarks/everything.py [--kinds KIND ...] [--sizes PATIENTS ...] [--jobs N]
+    python benchmarks/everything.py [--kinds KIND ...] [--sizes small large] [--jobs N]
 
 Each command is a process of its own, as a user would start it. Memory is the peak of its whole
 process tree, with shared pages counted once. Training is held to a few steps from random weights,
-since its time is a budget. A batch or delivery is a fifth of the cohort, of other patients. What
-does not depend on the kind is timed on classification. With `--jobs`, each job gets its own cores.
+since its time is a budget. A small cohort has 100 patients, and a large one ten times as many as
+the tests use for its kind. A batch or delivery is a tenth of the cohort, and at least 40 other
+patients. What does not depend on the kind is timed on classification. With `--jobs`, each job gets
+its own cores.
 
 Rows go to `--results` as they come. A kind and size that is complete there is not run again.
 It needs Linux, the dev extra, and Orthanc for `fetch`.
@@ -50,6 +52,7 @@ from vitrail.kinds import KINDS  # noqa: E402
 
 SEED, STEPS, REQUESTS = 71, 5, 20  # no test uses this seed or the next
 ANY, DEMO, COMPLETE = "any kind", "demo", "complete"
+SIZES = ("small", "large")
 BY = ("--by", "benchmark", "--reason", "timing")
 TOKEN = secrets.token_hex(16)
 
@@ -57,6 +60,7 @@ TOKEN = secrets.token_hex(16)
 @dataclass(frozen=True)
 class Cohort:
     write: Callable[[Path, int, int], None]  # a folder, how many patients, and a seed
+    usual: int  # patients
     metric: str
     data: dict
     train: dict = field(default_factory=lambda: {"image_size": 64})
@@ -75,7 +79,7 @@ def dense(kind):
     own, metric = DENSE[kind]
     if "mask" in own.get("label", ""):
         own = own | {"label_map": dict(zip(map(str, CODES), NAMES, strict=True))}
-    return Cohort(scenes, metric, {"image": "images/{name}.png"} | own)
+    return Cohort(scenes, 80, metric, {"image": "images/{name}.png"} | own)
 
 
 PORTRAIT = {"image": "images/{patient}.png"}
@@ -83,20 +87,25 @@ CLINIC = {"events": "events.csv", "until": "seen", "inputs": ["age", "sex"]}
 COHORTS = {
     "classification": Cohort(
         phantoms,
+        300,
         "auroc",
         {"image": "images/{file}", "patient": "patient_id", "label": "finding"}
         | {"positive": "opacity", "attributes": ["sex", "age"], "acquisition": ["site"]},
     ),
     "multilabel": Cohort(
-        write_reported, "auroc", PORTRAIT | {"label": "drawn", "negative": "none"}
+        write_reported, 300, "auroc", PORTRAIT | {"label": "drawn", "negative": "none"}
     ),
     **{kind: dense(kind) for kind in DENSE},
-    "records": Cohort(write_clinic, "auroc", CLINIC | {"label": "died"}, {}, "patients.csv"),
+    "records": Cohort(write_clinic, 240, "auroc", CLINIC | {"label": "died"}, {}, "patients.csv"),
     "prognosis": Cohort(
-        write_clinic, "c_index", CLINIC | PORTRAIT | FORMS["survival"][1], manifest="patients.csv"
+        write_clinic,
+        240,
+        "c_index",
+        CLINIC | PORTRAIT | FORMS["survival"][1],
+        manifest="patients.csv",
     ),
-    "image-text": Cohort(write_reported, "auroc", PORTRAIT | {"text": "report"}),
-    "report": Cohort(write_reported, "f1", PORTRAIT | {"text": "report"}),
+    "image-text": Cohort(write_reported, 128, "auroc", PORTRAIT | {"text": "report"}),
+    "report": Cohort(write_reported, 128, "f1", PORTRAIT | {"text": "report"}),
 }
 
 
@@ -173,8 +182,9 @@ def make_project(bench):
         "patient": "patient",
         "attributes": ["sex"],
     }
-    cohort.write(bench.scratch / "export", bench.size, SEED)
-    cohort.write(bench.batch, max(40, bench.size // 5), SEED + 1)
+    patients = 100 if bench.size == "small" else 10 * cohort.usual
+    cohort.write(bench.scratch / "export", patients, SEED)
+    cohort.write(bench.batch, max(40, patients // 10), SEED + 1)
     # Such a short training must not fail a gate, or there would be no champion to time.
     off = ("non_inferiority", "fairness", "group_floor", "lead", "ceiling", "calibration", "stress")
     configure(
@@ -355,7 +365,7 @@ def measure(task):
                 in_operation(bench, manifest, answer)
                 upkeep(bench)
         except Exception:
-            print(f"{kind}, {size:,} patients: {traceback.format_exc()}", file=sys.stderr)
+            print(f"{kind}, {size}: {traceback.format_exc()}", file=sys.stderr)
             return False
         bench.note(COMPLETE)
     return True
@@ -384,7 +394,7 @@ def print_table(rows, sizes):
     for row in sorted(rows, key=lambda row: [*COHORTS, ANY, DEMO].index(row["heading"])):
         if row["name"] != COMPLETE and row["size"] in sizes:
             table.setdefault((row["heading"], row["name"]), {})[row["size"]] = row
-    print("| Kind | What |", *(f"{size:,} patients | GiB |" for size in sizes))
+    print("| Kind | What |", *(f"{size.capitalize()} | GiB |" for size in sizes))
     print("|---" * (2 + 2 * len(sizes)) + "|")
     for (heading, name), own in table.items():
         print(f"| {heading} | {name} |", *(f"{cell(own.get(size))} |" for size in sizes))
@@ -395,8 +405,7 @@ def main():
         sys.exit(f"COHORTS lacks {', '.join(missing)}.")
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--kinds", nargs="+", choices=[*COHORTS, DEMO], default=[*COHORTS, DEMO])
-    # The usual cohort, that of the tests, has 300 patients.
-    parser.add_argument("--sizes", nargs="+", type=int, default=[100, 3000], metavar="PATIENTS")
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=SIZES)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--results", type=Path, default=CHECKOUT / "build/everything.jsonl")
     args = parser.parse_args()
@@ -408,7 +417,8 @@ def main():
         for kind in args.kinds
         if (kind, size) not in done and (kind != DEMO or size == args.sizes[0])
     ]
-    tasks.sort(key=lambda task: task[0] != "classification")  # they are by far the longest
+    # The longest go first, so that the jobs end together.
+    tasks.sort(key=lambda task: (task[0] != "classification", task[1] != "large"))
     cores, shares = sorted(os.sched_getaffinity(0)), multiprocessing.SimpleQueue()
     if not 0 < args.jobs <= len(cores):
         parser.error(f"--jobs: expected 1 to {len(cores)}")
@@ -417,7 +427,9 @@ def main():
     with multiprocessing.Pool(args.jobs, take_cores, [shares]) as pool:
         failures = list(pool.imap_unordered(measure, tasks)).count(False)
     print_table(saved(results), args.sizes)
-    print(f"\nCores for each command: {len(cores) // args.jobs}. The demo has its own cohort.")
+    large = ", ".join(f"{kind} {10 * own.usual:,}" for kind, own in COHORTS.items())
+    print(f"\nPatients in a large cohort: {large}.")
+    print(f"Cores for each command: {len(cores) // args.jobs}. The demo has its own cohort.")
     sys.exit(f"{failures} did not finish. The causes are above." if failures else None)
 
 
