@@ -94,14 +94,19 @@ def _buckets(
         for window in (
             (slice(a, a + _WINDOW), slice(b, b + _WINDOW)) for a in starts for b in starts
         ):
-            keys = mix @ rounded[window].reshape(len(mix), -1)
-            _, codes, counts = np.unique(keys, return_inverse=True, return_counts=True)
-            if counts.max() < _LEAST_PATIENTS:
+            keys = np.einsum("p,pi->i", mix, rounded[window].reshape(len(mix), -1))
+            # Most keys are rare. Counting them is quick, and placing them all is not.
+            common, counts = np.unique(keys, return_counts=True)
+            common, counts = common[counts >= _LEAST_PATIENTS], counts[counts >= _LEAST_PATIENTS]
+            if not len(common):
                 continue
-            shares = np.stack([np.bincount(codes, own) for own in truth.T]) / counts
-            for class_, code in np.argwhere((shares >= _PURITY) & (counts >= _LEAST_PATIENTS)):
+            codes = np.searchsorted(common[:-1], keys)
+            members = np.flatnonzero(common[codes] == keys)
+            codes = codes[members]
+            shares = np.stack([np.bincount(codes, own) for own in truth[members].T]) / counts
+            for class_, code in np.argwhere(shares >= _PURITY):
                 if rates[class_] ** counts[code] < _CHANCE**0.5:
-                    rows = np.flatnonzero(codes == code)
+                    rows = members[codes == code]
                     chance = _chance(truth[rows, class_], patients[rows], rates[class_])
                     if chance < _CHANCE**0.5:
                         yield chance, rows, int(class_), window
