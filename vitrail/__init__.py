@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 os.environ.update(
     DO_NOT_TRACK="1",
     DVC_NO_ANALYTICS="1",
+    FLWR_TELEMETRY_ENABLED="0",
     GX_ANALYTICS_ENABLED="false",
     HF_HUB_DISABLE_TELEMETRY="1",
     MLFLOW_DISABLE_TELEMETRY="true",

@@ -165,6 +165,8 @@ def make_parser() -> argparse.ArgumentParser:
     sub.add_argument("input", type=Path, metavar="INPUT", help="a file, a folder or a manifest")
     sub.add_argument("--out", required=True, type=Path, metavar="DIR")
     sub.add_argument("--model", default="@champion", help="@champion (default), @candidate or N")
+    sub = command("site", "site", "take part in a federation, until stopped")
+    sub.add_argument("--key", action="store_true", help="only print this project's public key")
     sub = command("serve", "use", "answer requests and studies with the champion")
     sub.add_argument("--port", type=int, default=8000, metavar="P", help="8000; 0 takes a free one")
     sub.add_argument("--host", default="127.0.0.1", help="the address to listen on; 127.0.0.1")

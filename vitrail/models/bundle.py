@@ -18,6 +18,7 @@ WEIGHTS = "weights.safetensors"
 FAMILIARITY = "familiarity.safetensors"
 _ARRAYS = {"weights": WEIGHTS, "familiarity": FAMILIARITY}
 _RECORD = "bundle.json"
+FILES = (_RECORD, *_ARRAYS.values())  # all that it takes to use one
 
 
 @dataclass(frozen=True)

@@ -52,8 +52,7 @@ class Federation(Section):
 
     @model_validator(mode="after")
     def _adds_up(self) -> Self:
-        least = 2 if self.aggregate == "average" else LEAST_SECURE
-        if len(self.sites) < least:
+        if len(self.sites) < (least := self.quorum):
             raise ValueError(
                 f"expected at least {least} sites for `aggregate: {self.aggregate}`, found "
                 f"{len(self.sites)}. Add one{', or use `average`' * (len(self.sites) == 2)}."
@@ -70,6 +69,11 @@ class Federation(Section):
                 f"expected `lead` to be one of {quoted(list(self.sites))}, found `{self.lead}`."
             )
         return self.model_copy(update={"lead": names[fold(self.lead)]})
+
+    @property
+    def quorum(self) -> int:
+        """The sites that a round takes."""
+        return 2 if self.aggregate == "average" else LEAST_SECURE
 
     @property
     def terms(self) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from vitrail.files import Json
 from vitrail.gates import GATES
 from vitrail.gates.answers import Answer, Claim, Gate, NotJudged
 from vitrail.gates.rule import PerMetric
+from vitrail.release.sites import about_sites
 from vitrail.release.verdicts import decide
 from vitrail.stats.evaluation import Evaluation
 from vitrail.stats.scored import DECISIONS
@@ -77,6 +78,8 @@ def _asked(evaluation: Evaluation, policy: Json) -> Iterator[Answer]:
             )
     for rule in rules:
         yield from rule.answers()
+    if federation := evaluation.details.get("federation"):
+        yield from about_sites(federation)
     decisions = [e for e in evaluation.headline() if e.name in DECISIONS]
     if limited and decisions and not any(metric in DECISIONS for _, metric in limited):
         found = [f"{metric_name(e.name)} {interval(e.value, e.low, e.high)}" for e in decisions[:3]]

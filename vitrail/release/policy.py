@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from vitrail.files import Json
 from vitrail.gates import GATES
+from vitrail.release.sites import fewer_sites
 from vitrail.text import fold
 
 _APPROVALS = ("automatic", "required", "independent")
@@ -30,6 +31,7 @@ def looser(new: Json, old: Json) -> Iterator[str]:
     for key, digest in old["reading"].items():
         if new["reading"][key] != digest:
             yield f"data.{key} changed"
+    yield from fewer_sites(new["sites"], old["sites"])
     for name, digest in old["external"].items():
         if new["external"].get(name) != digest:
             yield f"evaluation.external.{name} was removed or replaced"

@@ -1,5 +1,7 @@
 """Metrics of one class against the rest, as functions of weighted sums over the cases."""
 
+from typing import Any
+
 import numpy as np
 
 from vitrail.stats.levels import levels_of
@@ -30,6 +32,21 @@ def tally(truth: Flags, scores: Floats, decided: Flags | None, cells: Codes | No
         ]
     places, amounts = map(np.stack, zip(*terms, strict=True))
     return Tally(places, amounts, _LEVELS + 2 * (int(levels.max(initial=0)) + 1))
+
+
+def at_levels(own: Tally, levels: Codes, count: int) -> Tally:
+    """With each case's score at that of `count` levels."""
+    places = own.places.copy()
+    places[0] = _LEVELS + 2 * levels + (places[0] - _LEVELS) % 2
+    return Tally(places, own.amounts, _LEVELS + 2 * count)
+
+
+def without_empty_levels(own: Tally, totals: Floats) -> tuple[Tally, Floats]:
+    """`totals` (size, sets) has those sums over these cases and others."""
+    filled: Any = totals[_LEVELS:].reshape(-1, 2 * totals.shape[1]).any(axis=1)
+    filled[(own.places[0] - _LEVELS) // 2] = True
+    kept = np.r_[np.ones(_LEVELS, bool), filled.repeat(2)]
+    return Tally((kept.cumsum() - 1)[own.places], own.amounts, int(kept.sum())), totals[kept]
 
 
 def _running(values: Floats) -> Floats:

@@ -38,6 +38,8 @@ Role = (
     Literal["level", "class", "gap", "change", "firm level", "firm change"]
     | Literal["external", "stress", "lead", "attack"]
 )
+OVERALL: list[Role] = ["level", "firm level", "class", "change", "firm change"]
+BY_GROUP: list[Role] = ["level", "firm level", "class", "gap", "firm change"]
 _LOOSE = ("level", "class", "change")
 
 
@@ -84,13 +86,9 @@ def estimate_all(
 ) -> list[Estimate]:
     """Every estimate that a gate or report may ask for, all from the same patient weights."""
     engine = Engine(scored, patients, seed)
-    estimates = list(
-        engine.overall(["level", "firm level", "class", "change", "firm change"], opponent)
-    )
+    estimates = list(engine.overall(OVERALL, opponent))
     for column, values in groups.items():
-        estimates += engine.by_group(
-            column, values, ["level", "firm level", "class", "gap", "firm change"], opponent
-        )
+        estimates += engine.by_group(column, values, BY_GROUP, opponent)
     for first, second in combinations(groups, 2):
         estimates += engine.intersections({first: groups[first], second: groups[second]})
     return estimates

@@ -24,11 +24,20 @@ class Measured:
     replicates: dict[str, Floats]
 
 
-def _count(patients: Codes) -> tuple[int, float]:
-    """How many there are, and how many they count for (after Kish)."""
+def patient_sums(patients: Codes) -> Codes:
+    """Their number, their cases, and the sum of the squares of each one's cases."""
     sizes = np.bincount(patients)
-    count = int(np.count_nonzero(sizes))
-    return count, min(count, _UNEVENNESS * len(patients) ** 2 / max(1, int(sizes @ sizes)))
+    return np.array([np.count_nonzero(sizes), len(patients), sizes @ sizes])
+
+
+def counting_for(sums: Codes) -> tuple[int, float]:
+    """How many patients there are, and how many they count for (after Kish)."""
+    count, cases, squares = sums.tolist()
+    return count, min(count, _UNEVENNESS * cases**2 / max(1, squares))
+
+
+def _count(patients: Codes) -> tuple[int, float]:
+    return counting_for(patient_sums(patients))
 
 
 def measure_exactly(scored: Scored, patients: Codes, sets: Sequence[Codes]) -> list[Measured]:

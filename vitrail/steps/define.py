@@ -42,6 +42,7 @@ def resolved_files(project: Project, config: Config) -> dict[Path, bytes]:
             "problem": config.problem.name,
             "train": config.train.model_dump() | {"goals": config.problem.goals},
             "bag": config.data.bag,
+            "federation": config.federation and config.federation.terms,
             "columns": [own for own in config.data.read_by(config.kind) if own not in read],
             "ct_window": [window.center - window.width / 2, window.center + window.width / 2],
         },

@@ -17,6 +17,7 @@ from vitrail.monitoring.features import MEASURES, Sample, all_traits, image_trai
 from vitrail.progress import progress
 from vitrail.project.key import load_key
 from vitrail.project.layout import Project
+from vitrail.project.shelf import published
 from vitrail.release.assessment import Tested
 from vitrail.release.ledger import read_ledger, record
 from vitrail.release.registry import PIN_FORMAT, trained_bundle, version_of
@@ -28,6 +29,7 @@ from vitrail.steps.card import PICTURES
 from vitrail.steps.define import step_config
 from vitrail.steps.external import evaluate_elsewhere
 from vitrail.steps.prepare import cases_with_sides, open_store
+from vitrail.steps.site import evaluate_across
 from vitrail.steps.use import open_predictor
 
 if TYPE_CHECKING:
@@ -74,6 +76,13 @@ def evaluate(project: Project) -> None:
         ),
         rival,
     )
+    synthetic = store.synthetic
+    if "federation" in predictor.bundle.origin:
+        bundles, scored = [trained_bundle(project)], [tested.scored]
+        if rival:
+            bundles, scored = [*bundles, published(project, opponent)], [*scored, rival]
+        estimates, details["federation"] = evaluate_across(project, bundles, scored)
+        synthetic = any(own["synthetic"] for own in details["federation"]["tested"].values())
 
     probe = Probe(predictor, tested, inputs)
     estimates += probe.stress(config["stress_cases"])
@@ -119,7 +128,7 @@ def evaluate(project: Project) -> None:
     Sample.of(results, traits, test.patient, anonymous=False).save(
         folder / REFERENCE, test.filter(["partner"])
     )
-    about_data = store.data_version, store.synthetic
+    about_data = store.data_version, synthetic
     evaluation = Evaluation(
         candidate, opponent, obstacle, *about_data, estimates + elsewhere, details
     )
@@ -134,6 +143,7 @@ def _levels(scored: Scored, patients: pd.Series) -> list[Json]:
 def _record_results(project: Project, evaluation: Evaluation, folder: Path) -> None:
     entry = {
         "event": "scored",
+        "absent": evaluation.details.get("federation", {}).get("absent", []),
         "version": version_of(read_ledger(project), evaluation.candidate),
         "files": {name: sha256_file(path) for name, path in files_in(folder).items()},
         "aggregates": keep_aggregates(project, evaluation, load_key(project)),

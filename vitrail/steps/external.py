@@ -21,6 +21,7 @@ from vitrail.files import Json, json_bytes, sha256_json
 from vitrail.problem.config import Config
 from vitrail.project.layout import Project
 from vitrail.project.sides import read_sides
+from vitrail.release.ledger import read_ledger
 from vitrail.release.registry import PIN_FORMAT
 from vitrail.stats.estimates import Engine, Estimate
 from vitrail.steps.delivery import receive
@@ -53,7 +54,11 @@ def external_pin(project: Project, config: Config) -> bytes:
                 "data.image says, and found none. Put them there."
             )
         digests[name] = hashlib.sha256(inventory.files()["rows.parquet"]).hexdigest()
-    return json_bytes({"format": PIN_FORMAT, "sets": digests})
+    # An evaluation that lacked a site is no result to keep.
+    lacking = config.federation and sum(
+        bool(e["absent"]) for e in read_ledger(project).events("scored")
+    )
+    return json_bytes({"format": PIN_FORMAT, "sets": digests, "lacking": lacking})
 
 
 def evaluate_elsewhere(

@@ -107,7 +107,8 @@ def split(project: Project) -> None:
     # A model binds the sides for good. Before one exists, a change of plan starts afresh.
     supplied = store.cases.supplied_side.tolist() if any(store.cases.supplied_side) else None
     basis = sha256_json([config["split"], config["basis"], supplied])
-    recorded = recorded_sides(project, basis, binding=bool(read_ledger(project).models))
+    ledger = read_ledger(project)
+    recorded = recorded_sides(project, basis, bool(ledger.models or ledger.events("contributed")))
     table = split_cases(store.cases, store.kind, Split.model_validate(config["split"]), recorded)
     require_every_side(table)
     record_sides(project, sides_to_record(store.cases.merge(table, on="case")))

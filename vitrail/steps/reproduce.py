@@ -9,6 +9,7 @@ import pandas as pd
 from vitrail.data.bags import one_row_each
 from vitrail.data.split import load_split
 from vitrail.data.store import Store
+from vitrail.errors import InputError
 from vitrail.evidence.archive import JOB, SPLIT, STARTING_WEIGHTS, STORE, Archive
 from vitrail.evidence.lineage import chain_of
 from vitrail.evidence.provenance import installed_packages
@@ -40,7 +41,11 @@ def reproduce(project: Project, model: str, keep: bool) -> Json:
         chain_of(ledger, Records.of(project), version),
         published(project, ledger.identity(version)),
     )
-    Bundle.load(original, ledger.identity(version))
+    if "federation" in Bundle.load(original, ledger.identity(version)).origin:
+        raise InputError(
+            f"Version {version} learnt from other sites too, whose data is not here, so it cannot "
+            "be reproduced. `vitrail verify` checks its record."
+        )
     make_ready(project)  # the data area must be hidden from git
     note_access(project, "reproduce", version=version)
     with scratch_in(project.artifact("scratch"), keep) as folder:

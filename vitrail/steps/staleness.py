@@ -40,7 +40,7 @@ def staleness(
     with nullcontext() if strict else suppress(InputError):
         expected[project.external_pin] = (
             external_pin(project, config),
-            "an external test set changed",
+            "an external test set changed" + ", or a site was absent" * bool(config.federation),
         )
     expected[project.code_stamp] = code_stamp(), "vitrail changed"
     pending: dict[Path, str] = {p: why for p, (new, why) in expected.items() if not holds(p, new)}

@@ -11,7 +11,7 @@ from vitrail.data.store import Store
 from vitrail.evidence.archive import JOB, SPLIT, STARTING_WEIGHTS, STORE, Archive, files_in
 from vitrail.evidence.provenance import code_of, data_of, settings_of, training_of
 from vitrail.files import Json, new_folder, read_record, write_record
-from vitrail.models.bundle import identity_of
+from vitrail.models.bundle import Bundle, identity_of
 from vitrail.problem.config import load_config
 from vitrail.problem.suites import suite_files
 from vitrail.project.access import current_user, flow_run
@@ -29,6 +29,7 @@ from vitrail.steps.jobs import (
     training_rows,
 )
 from vitrail.steps.prepare import cases_with_sides, open_store
+from vitrail.steps.site import train_across
 from vitrail.steps.spreading import ray_address, train_on
 from vitrail.text import metric_name
 from vitrail.training.job import FORMAT as JOB_FORMAT
@@ -61,7 +62,9 @@ def train(project: Project) -> None:
         with mlflow.run(config["problem"], tags) as run:
             mlflow.log(run, params=config["train"] | versions)
             with recording(mlflow, config["problem"], run) as events:
-                if address := ray_address(project):
+                if config["federation"]:
+                    train_across(project, job, rows, events)
+                elif address := ray_address(project):
                     train_on(address, job, rows, events)
                 else:
                     launch(job, rows, events)
@@ -82,7 +85,9 @@ def train(project: Project) -> None:
             else:
                 place = mlflow.register(run, config["problem"], bundle, identity)
         write_record(folder / RECORD, FORMAT, record | {"mlflow_run": run})
-        details = versions | {"mlflow": place, "synthetic": store.synthetic}
+        origin = Bundle.load(bundle).origin
+        details = versions | {"mlflow": place, "synthetic": origin["synthetic"]}
+        details["federation"] = origin.get("federation")
         publish(project, bundle, identity, details | _evidence(project, store, job, bundle, record))
     shutil.rmtree(parent)
     _summarise(record, store.kind.headline)

@@ -31,8 +31,7 @@ class Journal:
 
     def read(self, name: str) -> Any:
         try:
-            tensors = load((self.folder / f"{name}.safetensors").read_bytes())
-            return _restored(json.loads(tensors["tree"].numpy().tobytes()), tensors)
+            return unpacked((self.folder / f"{name}.safetensors").read_bytes())
         except (OSError, SafetensorError, KeyError, ValueError):  # none, or damaged: begin anew
             return None
 
@@ -40,12 +39,21 @@ class Journal:
         started = time.monotonic()
         for file, value in ((name, state), ("clock", self.spent + started - self._opened)):
             if self.writes:
-                tensors: dict[str, Tensor] = {}
-                tree = bytearray(json.dumps(_as_json(value, tensors)).encode())
-                tensors["tree"] = torch.frombuffer(tree, dtype=torch.uint8)
-                write_bytes(self.folder / f"{file}.safetensors", save(tensors))
+                write_bytes(self.folder / f"{file}.safetensors", packed(value))
         now = time.monotonic()
         self._next = now + max(_EVERY_SECONDS, (now - started) / _MOST_OVERHEAD)
+
+
+def packed(value: Any) -> bytes:
+    """JSON's types and tensors, as a safetensors file."""
+    tensors: dict[str, Tensor] = {}
+    tree = bytearray(json.dumps(_as_json(value, tensors)).encode())
+    return save(tensors | {"tree": torch.frombuffer(tree, dtype=torch.uint8)})
+
+
+def unpacked(content: bytes) -> Any:
+    tensors = load(content)
+    return _restored(json.loads(tensors["tree"].numpy().tobytes()), tensors)
 
 
 def _as_json(value: Any, tensors: dict[str, Tensor]) -> Any:

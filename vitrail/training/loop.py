@@ -67,15 +67,8 @@ class Loop:
             if pace.done < 1:
                 log.info("  Resuming %s at step %s.", self.name, len(pace.realised))
                 self._restore(saved["weights"])
-        try:
-            if pace.done < 1:
-                self._train(pace, validation)
-        except RuntimeError as error:
-            if _is_out_of_memory(error):
-                raise self._no_room() from None
-            raise
-        finally:
-            self.graph.forget()
+        if pace.done < 1:
+            self.advance(pace, validation)
         best, steps = self.state["best"], len(pace.realised)
         self.objective.load_state_dict(best["weights"])
         return {key: best[key] for key in ("figures", "outputs")} | {
@@ -85,6 +78,17 @@ class Loop:
             "recoveries": self.state["recoveries"],
             "schedule": pace.realised,
         }
+
+    def advance(self, pace: Pace, validation: Validation | None) -> None:
+        """As far as the pace goes. Leaves the latest weights in the objective."""
+        try:
+            self._train(pace, validation)
+        except RuntimeError as error:
+            if _is_out_of_memory(error):
+                raise self._no_room() from None
+            raise
+        finally:
+            self.graph.forget()
 
     def _train(self, pace: Pace, validation: Validation | None) -> None:
         self.objective.train()
@@ -100,7 +104,7 @@ class Loop:
                 check = any(before < share <= done for share in [*self.plan.checks, 1])
                 at_point = int(done * _POINTS) > int(before * _POINTS)
                 at_point &= len(losses) >= _LEAST_STEPS_APART[self.team.device.type]
-                if not (check or at_point or step % _MOST_STEPS_APART == 0):
+                if not (check or at_point or done >= pace.until or step % _MOST_STEPS_APART == 0):
                     continue
                 # Only here does the host wait for the device.
                 loss, steps = torch.stack(losses).mean().item(), len(losses)
@@ -115,7 +119,9 @@ class Loop:
                 )
                 if check:
                     self._check(step, validation)
-                good = None if done >= 1 else self._snapshot(learnt=True) if sound else good
+                good = (
+                    None if done >= pace.until else self._snapshot(learnt=True) if sound else good
+                )
                 if done >= 1 or self.journal.due:
                     progress_ = {"seconds": pace.seconds, "realised": pace.realised}
                     self.journal.write(
@@ -124,7 +130,7 @@ class Loop:
                 bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
                 bar.update(100 * done - bar.n)
                 losses, since = [], time.monotonic()
-                if done >= 1:
+                if done >= pace.until:
                     return
 
     def _step(self, batch: Batch, step: int, done: float, rate: float) -> Tensor:

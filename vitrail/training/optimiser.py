@@ -42,8 +42,17 @@ class Optimiser:
         self.parts: list[torch.optim.Optimizer] = [torch.optim.AdamW(adamw, fused=True)]
         if muon_groups:
             self.parts.append(Muon(muon_groups))
+        self._anchors: list[tuple[Tensor, Tensor]] = []
+
+    def tether(self, mu: float) -> None:
+        """FedProx (Li et al., 2020): the loss gains mu / 2 times the squared way from here."""
+        self._mu = mu
+        self._anchors = [(own, own.detach().clone()) for own in self.parameters if mu]
 
     def step(self, rate: float) -> None:
+        for own, anchor in self._anchors:
+            if own.grad is not None:
+                own.grad.add_(own.detach() - anchor, alpha=self._mu)
         nn.utils.clip_grad_norm_(self.parameters, 1.0, foreach=True)
         for part in self.parts:
             for group in part.param_groups:

@@ -13,6 +13,7 @@ class Pace:
     seconds: float = math.inf
     replay: list[float] | None = None
     realised: list[float] = field(default_factory=list)  # the share done after each step
+    until: float = 1  # the share at which the loop stops for now
 
     def __post_init__(self) -> None:
         self._from = self.done
@@ -34,4 +35,4 @@ class Pace:
         self._started = self._started or now
         span = max(self._deadline - reserve - self._started, self.seconds * (1 - self._from) / 4)
         by_clock = self._from + (1 - self._from) * (now - self._started) / span
-        return min(1.0, round(max(self.done, (step + 1) / self.steps, by_clock), 9))
+        return min(float(self.until), round(max(self.done, (step + 1) / self.steps, by_clock), 9))

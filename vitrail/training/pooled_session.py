@@ -185,7 +185,10 @@ class PooledSession(Session):
     def _taught(self, everyone: Cases, chosen: pd.Series, plan: Plan) -> tuple[Cases, Floats]:
         """Those of `chosen` that it learns from, and how often each is drawn."""
         cases = everyone.only(chosen)
-        return cases, sampling_weights(cases.table, self.kind, plan, self.store.attributes)
+        return cases, self._drawn(cases.table, plan)
+
+    def _drawn(self, table: pd.DataFrame, plan: Plan) -> Floats:
+        return sampling_weights(table, self.kind, plan, self.store.attributes)
 
     def _objective(self, network: Any, plan: Plan, kind: Any, cases: Cases) -> CaseWise:
         return Supervised(network, plan, kind, cases.table)

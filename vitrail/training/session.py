@@ -54,7 +54,8 @@ class Session(ABC):
         self.events: Events = events if team.leads else lambda event: None
         self.store = Store(Path(job.store))
         self.kind: Any = self.store.kind
-        self.table = one_row_each(rows)
+        self.table, self.attributes = one_row_each(rows), self.store.attributes
+        self.origin: Json = {}  # what the bundle says of its making, beyond the job's
         self.journal = Journal(Path(job.folder, "journal"), team.leads)
         self.schedules: dict[str, list[float]] = {}
         self._shapes = self.store.arrays["shape"][rows.source[rows.source != ""]]
@@ -103,6 +104,21 @@ class Session(ABC):
         grey = self.store.thumbnails(sample.source)["grey"].reshape(-1, 8, 8, 8, 8).mean((2, 4))
         return is_orientation_free(grey.astype(np.float32), self.kind.strata(sample.target))
 
+    def _loop(
+        self,
+        name: str,
+        objective: Objective,
+        cases: Cases,
+        weights: Floats,
+        size: int,
+        seed: int = 0,
+    ) -> Loop:
+        def curves(step: int, values: dict[str, float]) -> None:
+            self.events({"run": name, "step": step, "metrics": values})
+
+        feed = Feed(cases, weights, size, objective.draws, self.recipe.seed + seed, self.team)
+        return Loop(name, objective, feed, self.journal, curves)
+
     def _run(
         self,
         name: str,
@@ -114,11 +130,7 @@ class Session(ABC):
         check: Validation | None,
         seed: int = 0,
     ) -> Json:
-        def curves(step: int, values: dict[str, float]) -> None:
-            self.events({"run": name, "step": step, "metrics": values})
-
-        feed = Feed(cases, weights, batch_size, objective.draws, self.recipe.seed + seed, self.team)
-        loop = Loop(name, objective, feed, self.journal, curves)
+        loop = self._loop(name, objective, cases, weights, batch_size, seed)
         replay = self.job.replay and self.job.replay["schedules"].get(name, [])
         pace = Pace(objective.plan.steps, self.allowance(share), replay)  # type: ignore[arg-type]
         self._unspent *= 1 - share

@@ -37,9 +37,12 @@ def open_session(job: Job, rows: pd.DataFrame, team: Team, events: Events) -> Se
 
 
 def train_bundle(job: Job, rows: pd.DataFrame, team: Team, events: Events) -> None:
+    make_bundle(open_session(job, rows, team, events))
+
+
+def make_bundle(session: Session) -> None:
     """Leaves `bundle/` in the job's folder, with a record of what was chosen and reached."""
-    session, recipe = open_session(job, rows, team, events), job.recipe
-    table, attributes = session.table, session.store.attributes
+    job, recipe, table, attributes = session.job, session.recipe, session.table, session.attributes
     session.kind.check_goals(Goals(**recipe.goals))
     share = (1 - PRETRAINING_SHARE * (recipe.pretrain != "none")) / (1 + recipe.folds)
     plan, situation = session.make_plan(share * (1 - _TUNING_SHARE * bool(recipe.trials)))
@@ -59,7 +62,7 @@ def train_bundle(job: Job, rows: pd.DataFrame, team: Team, events: Events) -> No
     else:
         fitted = session.fit(FINAL, plan, held_out, 1)
         checked, outputs = fitted.checked, fitted.outputs
-    if not team.leads:
+    if not session.team.leads:
         return
 
     kind = session.calibrated(fitted.kind, outputs, checked)
@@ -77,6 +80,7 @@ def train_bundle(job: Job, rows: pd.DataFrame, team: Team, events: Events) -> No
         "data_version": session.store.data_version,
         "starting_weights": job.weights and sha256_file(job.weights),
         "synthetic": session.store.synthetic,
+        **session.origin,
     }
     with new_folder(Path(job.folder, "bundle")) as folder:
         state = {k: v.cpu().contiguous() for k, v in fitted.network.state_dict().items()}

@@ -1,0 +1,73 @@
+"""What a site tells the lead of its data, and whether that fits the lead's own."""
+
+from dataclasses import asdict
+from typing import Any
+
+import pandas as pd
+
+from vitrail.data.bags import one_row_each
+from vitrail.data.split import SIDES
+from vitrail.data.store import Store, group_column
+from vitrail.files import Json
+from vitrail.text import column_key, fold, quoted
+
+_ALIKE = {
+    "code": "vitrail's version",
+    "federation": "`federation`",
+    "kind": "problem.kind",
+    "positive": "data.positive",
+    "decoding": "data.max_side or data.tiles",
+    "ct_window": "data.window",
+    "bag": "data.bag",
+    "stacks": "the sort of image (single or a stack)",
+    "attributes": "data.attributes",
+}
+
+
+def describe(store: Store, cases: pd.DataFrame, config: Json) -> Json:
+    """`cases` are the store's, with their sides, and `config` is that of the train step."""
+    table = one_row_each(cases[cases.side != ""])
+    training, kind = table[table.side == "train"], store.kind.record()
+    strata = store.kind.strata(training.target)
+    return {
+        **{key: config[key] for key in ("code", "ct_window")},
+        "federation": {key: config["federation"][key] for key in ("sites", "lead", "aggregate")},
+        "kind": store.kind.name,
+        "positive": fold(kind.get("positive") or ""),
+        "decoding": asdict(store.recipe),
+        "bag": bool(config["bag"]),
+        "stacks": len(store.arrays["shape"][training.source.iloc[0]]) == 4,
+        "attributes": sorted(map(column_key, store.attributes)),
+        "bands": {column_key(name): store.bands[name] for name in store.attributes},
+        "classes": strata.sum().to_dict(),  # each one's training cases
+        "cases": {side: int((table.side == side).sum()) for side in SIDES},
+        "patients": {side: table.unit[table.side == side].nunique() for side in SIDES},
+        "data_version": store.data_version,
+        "synthetic": store.synthetic,
+    }
+
+
+def fault_in(theirs: Json, ours: Json) -> str | None:
+    for key, setting in _ALIKE.items():
+        if theirs[key] != ours[key]:
+            found = f" ({theirs[key]} there, {ours[key]} here)" * (key != "federation")
+            return f"{setting} differs from the lead's{found}. Make them the same."
+    for column, edges in theirs["bands"].items():
+        if edges != ours["bands"][column]:
+            return f"it has other bands of `{column}`. Give every site the same data.bands."
+    known = set(map(fold, ours["classes"]))
+    if others := [name for name in theirs["classes"] if fold(name) not in known]:
+        return (
+            f"the lead has no class {quoted(others)}. Map or blank it there with data.label_map, "
+            "or let a site lead that has every class."
+        )
+    return None
+
+
+def groups_of(store: Store, cases: pd.DataFrame, least: int) -> dict[str, Any]:
+    """By attribute, each case's group. One with under `least` patients here is not named."""
+    columns = {column_key(name): cases[group_column(name)] for name in store.attributes}
+    return {
+        key: names.where(cases.unit.groupby(names).transform("nunique") >= least, "rare values")
+        for key, names in columns.items()
+    }
