@@ -40,19 +40,19 @@ def lesions(data):
 
 
 def privacy(args, scratch):
-    """To overfit, a head gets 1,000 lesions, all at once, for 2,000 steps."""
+    """To overfit, a wide head gets 1,500 lesions, all at once, for 500 steps."""
     table = lesions(args.data)
     units = table.lesion_id.drop_duplicates().sample(frac=1, random_state=0)
-    sides = dict.fromkeys(units[:1000], "train") | dict.fromkeys(units[1000:1200], "validation")
-    sides |= dict.fromkeys(units[1200:], "test")
+    sides = dict.fromkeys(units[:1500], "train") | dict.fromkeys(units[1500:1700], "validation")
+    sides |= dict.fromkeys(units[1700:], "test")
     table.assign(side=table.lesion_id.map(sides)).dropna(subset="side").to_csv(
         scratch / "few.csv", index=False
     )
     few = {"manifest": str(scratch / "few.csv"), "split": "side"}
     few |= {"root": str(args.data.absolute() / "ham10000")}
-    private, long = {"privacy": {"epsilon": 8, "delta": 1e-5}}, {"steps": 2000, "max_minutes": None}
-    long |= {"image_size": 96, "method": "linear", "learning_rate": 0.01, "batch_size": 2000}
-    long |= {"model": "vit_small_patch16_224.augreg_in21k_ft_in1k", "mirror": False}
+    private, long = {"privacy": {"epsilon": 8, "delta": 1e-5}}, {"steps": 500, "max_minutes": None}
+    long |= {"image_size": 96, "method": "linear", "learning_rate": 0.01, "batch_size": 4000}
+    long |= {"model": "swin_tiny_patch4_window7_224.ms_in1k", "mirror": False}
     for name, data, train in (
         ("private", {}, private),
         ("overfitted", few, long),

@@ -53,7 +53,9 @@ def watched_site(folder, hostile):
     Member.answer, Learner.learn = searched, negated if hostile else learn
     main(["-C", folder, "site"])
     size, found = map(sum, zip(*sent, strict=True))
-    print(f"  {len(sent)} messages of {size / 1e6:.0f} MB; ids or pixels found: {found}", flush=True)
+    print(
+        f"  {len(sent)} messages of {size / 1e6:.0f} MB; ids or pixels found: {found}", flush=True
+    )
 
 
 def settings(args, steps, manifest=None):
@@ -70,7 +72,9 @@ def split_up(args, work):
     run(pooled := project(work / "pooled", "ham10000", args.data), "audit")
     cases = cases_of(pooled).query("side != ''").drop_duplicates("source")
     sides = pd.Series(cases.side.to_numpy(), [Path(own).stem for own in cases.image])
-    table = lesions(args.data).assign(side=lambda own: own.image_id.map(sides)).dropna(subset="side")
+    table = (
+        lesions(args.data).assign(side=lambda own: own.image_id.map(sides)).dropna(subset="side")
+    )
     site = {place: name for name, places in PLACES.items() for place in places}
     places = table.groupby("lesion_id").localization.transform("first")
     for name, own in table.groupby(places.map(site).fillna("rest")):
@@ -101,7 +105,9 @@ def federation(args, work, arm):
     for name, folder in zip(SITES, folders, strict=True):
         own = settings(args, args.steps // len(SITES), work / f"{name}.csv")
         project(folder, "ham10000", args.data, **own)
-    block["sites"] = {n: run(own, "site", "--key")["key"] for n, own in zip(SITES, folders, strict=True)}
+    block["sites"] = {
+        n: run(own, "site", "--key")["key"] for n, own in zip(SITES, folders, strict=True)
+    }
     block |= {"lead": SITES[0], "address": f"127.0.0.1:{free_port()}"}
     for folder in folders:
         configure(folder, federation=block)

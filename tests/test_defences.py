@@ -74,6 +74,33 @@ def test_pgd_finds_a_peak_that_fgsm_oversteps():
     assert (_worst(losses, clean, 8, 20) == 103).all()
 
 
+@pytest.mark.parametrize(("name", "steps"), [("LinfFastGradientAttack", 1), ("LinfPGD", 10)])
+def test_the_attacks_are_at_least_as_strong_as_those_of_foolbox(name, steps):
+    import foolbox
+
+    torch.manual_seed(0)
+    layers = [
+        torch.nn.Conv2d(1, 8, 3),
+        torch.nn.GELU(),
+        torch.nn.Flatten(),
+        torch.nn.Linear(288, 3),
+    ]
+    network, clean = torch.nn.Sequential(*layers).eval(), torch.randint(256, (200, 1, 8, 8)).float()
+    scale = {"mean": 128, "std": 16}
+    model = foolbox.PyTorchModel(network, (0, 255), "cpu", scale)
+    labels = model(clean).argmax(dim=1)
+
+    def losses(own):
+        return torch.nn.functional.cross_entropy(model(own), labels, reduction="none").double()
+
+    attack = getattr(foolbox.attacks, name)(
+        **{"steps": steps, "rel_stepsize": 0.25} if steps > 1 else {}
+    )
+    theirs, ours = attack(model, clean, labels, epsilons=8)[1], _worst(losses, clean, 8, steps)
+    assert (ours - clean).abs().max() == 8
+    assert losses(ours).mean() >= losses(theirs).mean() - 1e-4 > losses(clean).mean()
+
+
 def test_the_robustness_gate_passes_a_weak_attack_and_fails_a_strong_one(tmp_path):
     train, limits = {"steps": 60, "adversarial": 2}, {"robustness": {"balanced_accuracy": 0.7}}
     project = pictured(tmp_path, 60, train=train, gates=limits)

@@ -16,6 +16,7 @@ PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
 EXTRAS = {k: v for k, v in PROJECT["optional-dependencies"].items() if k not in ("all", "dev")}
 # By extra, the first thing that its feature does.
 FEATURES = {
+    "federated": "import vitrail.federation.links",
     "hospital": "import vitrail.hospital.cohort",
     "onnx": "import vitrail.models.onnx_export",
     "privacy": "from vitrail.training.private import noise_for; noise_for(8, 1e-5, 1)",
@@ -65,7 +66,7 @@ def refusals(tmp_path_factory):
 
 
 def test_all_but_the_extras_own_modules_import(refusals):
-    own = r"^vitrail\.hospital|onnx_export|federat|\.site"
+    own = r"^vitrail\.hospital|onnx_export|^vitrail\.federation"
     assert [name for name in refusals[0] if not re.search(own, name)] == []
 
 

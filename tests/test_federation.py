@@ -1,16 +1,10 @@
 """Sites on loopback, over real TLS. Each has a synthetic cohort of its own."""
 
-from vitrail.training.journal import Journal
-from vitrail.errors import InputError, Unavailable
-from vitrail.training.recipe import Recipe
-from vitrail.steps.jobs import make_job, training_rows
-from vitrail.steps.define import step_config
-from vitrail.models.bundle import Bundle
-from pathlib import Path
 import shutil
 import subprocess
 import threading
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -22,14 +16,20 @@ from safetensors.numpy import load_file
 from sklearn.metrics import roc_auc_score
 
 from vitrail.data.phantom import write_cohort
+from vitrail.errors import InputError, Unavailable
 from vitrail.federation import leading, learner, links, masking, messages
+from vitrail.models.bundle import Bundle
 from vitrail.problem.config import load_config
 from vitrail.project.key import load_key
 from vitrail.project.layout import Project
 from vitrail.release.ledger import read_ledger
 from vitrail.release.policy import looser
 from vitrail.steps import site
+from vitrail.steps.define import step_config
+from vitrail.steps.jobs import make_job, training_rows
 from vitrail.steps.prepare import open_store
+from vitrail.training.journal import Journal
+from vitrail.training.recipe import Recipe
 
 NAMES = ["north", "south", "east", "west"]
 
