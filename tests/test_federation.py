@@ -9,9 +9,19 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.common import bytes_to_ndarray
-from helpers import BIN, cases_of, configure, eventually, free_port, make_project, vitrail
+from helpers import (
+    BIN,
+    cases_of,
+    configure,
+    eventually,
+    free_port,
+    make_project,
+    read_manifest,
+    vitrail,
+)
 from safetensors.numpy import load_file
 from sklearn.metrics import roc_auc_score
 
@@ -24,6 +34,7 @@ from vitrail.project.key import load_key
 from vitrail.project.layout import Project
 from vitrail.release.ledger import read_ledger
 from vitrail.release.policy import looser
+from vitrail.release.sites import about_sites
 from vitrail.steps import site
 from vitrail.steps.define import step_config
 from vitrail.steps.jobs import make_job, training_rows
@@ -124,7 +135,7 @@ def steady(monkeypatch):
 
     def learn(self, weights, terms):
         factor = factors.get(self.store.folder.parent.parent.name, 1)
-        return np.full_like(weights, factor * self.size / 1000), 1
+        return factor * np.full_like(weights, self.size / 1000), 1
 
     monkeypatch.setattr(learner.Learner, "learn", learn)
     return factors
@@ -166,12 +177,18 @@ def test_three_processes_train_and_judge_one_model(federate, prefect_home, tmp_p
         test = cases_of(folder).query("side == 'test'")
         score = scores[test.image.str.rpartition("/")[2]].to_numpy()
         tables.append(test.assign(score=score, site=folder.name))
-    everyone, metrics = pd.concat(tables), vitrail(lead, "evaluate").json["metrics"]
-    found = {str(own["group"]): own for own in metrics if own["name"] == "auroc"}
-    for group, own in [({}, everyone), *(({"site": own.site.iloc[0]}, own) for own in tables)]:
-        expected = roc_auc_score(own.target == "opacity", own.score)
-        assert found[str(group)]["value"] == pytest.approx(expected, abs=0.01)
-        assert found[str(group)]["patients"] == len(own.drop_duplicates(["site", "unit"]))
+    metrics = vitrail(lead, "evaluate").json["metrics"]
+    found = {
+        own["group"].get("site"): own
+        for own in metrics
+        if own["name"] == "auroc" and set(own["group"]) <= {"site"}
+    }
+    values = [roc_auc_score(own.target == "opacity", own.score) for own in tables]
+    overall = np.average(values, weights=[(own.target == "opacity").sum() for own in tables])
+    assert [found[name]["value"] for name in [*NAMES[:3], None]] == pytest.approx(
+        [*values, overall]
+    )
+    assert found[None]["patients"] == sum(own.unit.nunique() for own in tables)
     gates = vitrail(lead, "gate").json["gates"]
     assert {"site": "east"} in [own["group"] for own in gates if own["name"] == "fairness"]
     assert "secure aggregation" in (lead / "artifacts/reports/model-card-1.html").read_text()
@@ -249,11 +266,23 @@ def test_the_median_passes_over_a_hostile_site(federate, steady):
     assert shift == pytest.approx(3 * min(sizes[[0, 2]]) / 1000, abs=1e-4)
 
 
-def test_an_update_that_is_not_numbers_is_left_out(federate, steady):
-    steady["east"] = np.nan
-    folders = federate(aggregate="average")
-    shift, sizes = moved(train(folders))
-    assert (len(sizes), shift) == (2, pytest.approx(3 * np.average(sizes, weights=sizes) / 1000))
+@pytest.mark.parametrize(
+    ("aggregate", "factor"), [("secure", np.nan), ("average", np.ones((2, 1)))]
+)
+def test_an_unsound_update_is_left_out(federate, steady, aggregate, factor):
+    steady["west"] = factor
+    shift, sizes = moved(train(federate(4, aggregate=aggregate)))
+    assert len(sizes) == 3
+    assert shift == pytest.approx(3 * np.average(sizes, weights=sizes) / 1000, abs=1e-4)
+
+
+def test_batch_statistics_that_move_far_fit_in_a_masked_update():
+    before, after = torch.nn.BatchNorm1d(2), torch.nn.BatchNorm1d(2)
+    after.running_var += 900
+    after.running_mean -= 40
+    update = (learner.weights_of(after) - learner.weights_of(before)).clip(-8, 8)
+    learner.set_weights(before, learner.weights_of(before) + update)
+    torch.testing.assert_close(before.state_dict(), after.state_dict(), rtol=1e-5, atol=0)
 
 
 @pytest.mark.parametrize("stage", ["share_keys", "collect_masked_vectors", "unmask"])
@@ -271,17 +300,29 @@ def test_a_secure_round_survives_a_site_that_is_lost_in_it(federate, steady, sta
     assert shift == pytest.approx(sum(np.average(n, weights=n) for n in rounds) / 1000, abs=1e-4)
 
 
-def test_a_site_that_comes_back_takes_part_again(federate):
+@pytest.mark.parametrize("asked", ["train", "query.validation"])
+def test_a_site_that_comes_back_takes_part_again(federate, asked):
     folders, lost = federate(), []
 
     def lose_once(name, request, answer):
-        if name == "east" and stage_of(request) == "collect_masked_vectors" and not lost:
+        if name == "east" and messages.decoded(request).metadata.message_type == asked and not lost:
             lost.append(name)
             raise Gone
         return answer(request)
 
-    assert account(train(folders, meddle=lose_once, again=True))["sites"]["east"]["rounds"] == 3
-    assert lost
+    found = account(train(folders, meddle=lose_once, again=True))
+    assert (lost, found["sites"]["east"]["rounds"], len(found["calibrated"])) == (["east"], 3, 3)
+
+
+def test_what_a_site_missed_or_accepted_is_told():
+    tested = {"north": {"accepted": 0}, "south": {"accepted": 2}}
+    found = {"lead": "north", "absent": [], "tested": tested, "calibrated": ["north"], "planned": 3}
+    found["sites"] = {"north": {"rounds": 3}, "south": {"rounds": 1}}
+    assert [own.message for own in about_sites(found)][1:] == [
+        "It learnt from `south` in 1 of 3 rounds.",
+        "Its calibration and thresholds were set without `south`.",
+        "`south` has accepted 2 blocking findings, so these figures may be too good.",
+    ]
 
 
 def test_two_sites_make_no_secure_sum_and_the_model_so_far_is_kept(federate, monkeypatch):
@@ -405,10 +446,13 @@ def test_masks_rest_on_the_whole_secret():
         ({"bands": {"age": [40]}}, "other bands of `age`"),
         ({"label_map": {"clear": "normal"}}, "the lead has no class `normal`"),
         ({"max_side": 48}, "data.max_side"),
+        ({"manifest": "export/coded.csv"}, "its `sex` has `1`"),
     ],
 )
 def test_a_site_that_means_something_else_is_named(federate, data, message):
     folders = federate(2, aggregate="average")
+    coded = read_manifest(folders[1]).replace({"female": "1", "male": "2", "F": "1", "M": "2"})
+    coded.to_csv(folders[1] / "export/coded.csv", index=False)
     configure(folders[1], data=data)
     vitrail(folders[1], "audit")
     with pytest.raises(InputError, match=f"`south` cannot take part: .*{message}"):

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import average_precision_score, roc_auc_score
 
 from vitrail.federation.histograms import histograms, stand_ins
 from vitrail.federation.testing import estimate_across
@@ -14,6 +15,7 @@ from vitrail.kinds.classification import Classification
 from vitrail.kinds.multilabel import Multilabel
 from vitrail.stats.estimates import estimate_all
 
+RANKING = {"auroc": roc_auc_score, "auprc": average_precision_score}
 KINDS = [Classification(["a", "b", "c"]), Multilabel(["a", "b", "c"])]
 
 
@@ -32,9 +34,8 @@ def cases_for(kind, count=1500):
     return table, [own / own.sum(axis=1, keepdims=True) for own in blurred]
 
 
-@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name)
-def test_summaries_give_the_pooled_estimates_and_intervals(kind):
-    table, models = cases_for(kind)
+def both_ways(kind, table, models):
+    """Pairs of estimates: from the sites' summaries, and from the pooled cases."""
 
     def scored(rows):
         return [kind.scored(kind.table_of(own[rows]), table.target[rows]) for own in models]
@@ -43,7 +44,11 @@ def test_summaries_give_the_pooled_estimates_and_intervals(kind):
         name: Witness(
             scored(own.index),
             pd.factorize(own.unit)[0],
-            {"": own.site.str[:0], "site": own.site, "sex": own.sex.str.upper() if n else own.sex},
+            {
+                "": own.site.str[:0],
+                "site": own.site,
+                "sex": own.sex.replace("female", "F" if n else "female"),
+            },
             lambda column, n=n: 10 * n + len(column),
         )
         for n, (name, own) in enumerate(table.groupby("site"))
@@ -66,18 +71,49 @@ def test_summaries_give_the_pooled_estimates_and_intervals(kind):
     pooled = estimate_all(own, table.unit, dict(table[["sex", "site"]]), rival)
     pooled = [e for e in pooled if len(e.group) < 2]
     assert len(found) == len(pooled) > 400
-    widths = []
-    for ours, theirs in zip(found, pooled, strict=True):
-        for key in ("role", "name", "group", "patients", "cases", "classes", "left_out"):
+    return list(zip(found, pooled, strict=True))
+
+
+def widths(pairs):
+    rows = [(a.name, (a.high - a.low) / (b.high - b.low)) for a, b in pairs if b.high != b.low]
+    return pd.DataFrame(rows).groupby(0)[1].agg(["min", "median"])
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name)
+def test_summaries_give_the_pooled_estimates_and_rank_within_sites(kind):
+    table, models = cases_for(kind)
+    alike, checked = [], 0
+    for ours, theirs in both_ways(kind, table, models):
+        for key in ("role", "name", "group", "patients", "cases"):
             assert getattr(ours, key) == getattr(theirs, key)
-        ranked = ours.name in ("auroc", "auprc")
-        assert ours.value == pytest.approx(theirs.value, abs=3e-3 if ranked else 1e-9)
-        if ours.value is not None and theirs.high - theirs.low > 1e-3:
-            widths.append((ours.name, (ours.high - ours.low) / (theirs.high - theirs.low)))
-    ratios = pd.DataFrame(widths).groupby(0)[1].agg(["min", "median", "max"])
+        if ours.name not in RANKING or ("site" in ours.group and ours.role != "gap"):
+            assert (ours.classes, ours.left_out) == (theirs.classes, theirs.left_out)
+            assert ours.value == pytest.approx(theirs.value, abs=1e-9)
+            alike.append((ours, theirs))
+        elif ours.role == "class":
+            (name,), rows = ours.classes, table.sex == ours.group.get("sex", table.sex)
+            own = table.assign(has=kind.strata(table.target)[name])[rows]
+            own["score"] = models[0][rows, kind.classes.index(name)]
+            sites = [part for _, part in own.groupby("site") if part.has.any()]
+            values = [RANKING[ours.name](part.has, part.score) for part in sites]
+            assert ours.value == pytest.approx(
+                np.average(values, weights=[p.has.sum() for p in sites])
+            )
+            checked += 1
+    assert checked == 24
+    ratios = widths(alike)
     assert ratios["min"].drop("calibration_error").min() > 0.88, ratios
     assert ratios["median"].drop("calibration_error").between(0.97, 1.03).all(), ratios
     assert ratios["median"]["calibration_error"] > 0.97, ratios  # it may only be wider
+
+
+def test_where_sites_are_alike_so_are_the_rankings_and_their_intervals():
+    table, models = cases_for(KINDS[0])
+    table["site"] = np.array(["north", "south", "west"])[table.unit % 3]
+    pairs = [own for own in both_ways(KINDS[0], table, models) if own[0].name in RANKING]
+    assert np.median([abs(ours.value - theirs.value) for ours, theirs in pairs]) < 0.003
+    assert widths(pairs)["median"].between(0.95, 1.05).all()
+    assert widths(pairs)["min"].min() > 0.8
 
 
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name)

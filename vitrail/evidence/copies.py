@@ -13,6 +13,7 @@ from vitrail.evidence.archive import RESULTS, SPLIT, STORE, Archive, files_in
 from vitrail.evidence.rules import Report
 from vitrail.files import Json, read_record, sha256_file, sha256_json
 from vitrail.models.bundle import Bundle, identity_of
+from vitrail.problem.federation import SITE
 from vitrail.project.layout import Project
 from vitrail.project.records import Records
 from vitrail.project.shelf import published
@@ -50,6 +51,9 @@ def _recomputed(project: Project, judged: Json, results: pd.DataFrame) -> Iterat
         Bundle.load(published(project, evaluation.candidate)).kind,
         evaluation.headline()[0],
     )
+    if federation := evaluation.details.get("federation"):  # only the lead's cases are here
+        here = {SITE: federation["lead"]}
+        stated = next((e for e in evaluation.select("level") if e.group == here), stated)
     scored, patients = kind.scored(results, results.target), pd.factorize(results.patient)[0]
     value = mean_level(
         measure_exactly(scored, patients, [results.index.to_numpy()])[0], stated.name

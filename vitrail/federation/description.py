@@ -1,7 +1,6 @@
 """What a site tells the lead of its data, and whether that fits the lead's own."""
 
 from dataclasses import asdict
-from typing import Any
 
 import pandas as pd
 
@@ -9,8 +8,11 @@ from vitrail.data.bags import one_row_each
 from vitrail.data.split import SIDES
 from vitrail.data.store import Store, group_column
 from vitrail.files import Json
-from vitrail.text import column_key, fold, quoted
+from vitrail.stats.estimates import UNKNOWN
+from vitrail.text import column_key, fold, group_key, quoted
 
+_RARE = 5  # patients; a value that fewer have may identify them
+_UNNAMED = "rare values"
 _ALIKE = {
     "code": "vitrail's version",
     "federation": "`federation`",
@@ -39,6 +41,10 @@ def describe(store: Store, cases: pd.DataFrame, config: Json) -> Json:
         "stacks": len(store.arrays["shape"][training.source.iloc[0]]) == 4,
         "attributes": sorted(map(column_key, store.attributes)),
         "bands": {column_key(name): store.bands[name] for name in store.attributes},
+        "groups": {
+            column: sorted({*map(group_key, own.unique())} - {UNKNOWN, _UNNAMED})
+            for column, own in groups_of(store, table).items()
+        },
         "classes": strata.sum().to_dict(),  # each one's training cases
         "cases": {side: int((table.side == side).sum()) for side in SIDES},
         "patients": {side: table.unit[table.side == side].nunique() for side in SIDES},
@@ -55,6 +61,12 @@ def fault_in(theirs: Json, ours: Json) -> str | None:
     for column, edges in theirs["bands"].items():
         if edges != ours["bands"][column]:
             return f"it has other bands of `{column}`. Give every site the same data.bands."
+        here, there = ours["groups"][column], theirs["groups"][column]
+        if not edges and here and len(there) > 1 and not {*here} & {*there}:
+            return (
+                f"its `{column}` has {quoted(there)}, and the lead's {quoted(here)}. Spell the "
+                "groups alike or, if they do differ by site, move it to data.acquisition."
+            )
     known = set(map(fold, ours["classes"]))
     if others := [name for name in theirs["classes"] if fold(name) not in known]:
         return (
@@ -64,10 +76,11 @@ def fault_in(theirs: Json, ours: Json) -> str | None:
     return None
 
 
-def groups_of(store: Store, cases: pd.DataFrame, least: int) -> dict[str, Any]:
-    """By attribute, each case's group. One with under `least` patients here is not named."""
-    columns = {column_key(name): cases[group_column(name)] for name in store.attributes}
-    return {
-        key: names.where(cases.unit.groupby(names).transform("nunique") >= least, "rare values")
-        for key, names in columns.items()
-    }
+def groups_of(store: Store, cases: pd.DataFrame) -> dict[str, pd.Series]:
+    """By attribute, each case's group. One with very few patients here is not named."""
+
+    def named(groups: pd.Series) -> pd.Series:
+        common = cases.unit.groupby(groups).transform("nunique") >= _RARE
+        return groups.where(common | (groups == UNKNOWN), _UNNAMED)
+
+    return {column_key(name): named(cases[group_column(name)]) for name in store.attributes}

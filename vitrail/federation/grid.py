@@ -15,6 +15,10 @@ from vitrail.text import quoted
 
 log = logging.getLogger(__name__)
 
+_READS_IMAGES = ("begin", "examine")
+_CASES_A_WAIT = 1000
+_SILENT = "It hung up, or was later than federation.wait_seconds allows."
+
 
 class SiteLost(Exception):
     """The work at hand must begin again, with the sites that are left."""
@@ -33,7 +37,7 @@ class Grid:
         self.nodes = {name: n for n, name in enumerate(federation.sites, 1)}
         self.names = {n: name for name, n in self.nodes.items()}
         self.described: dict[str, Any] = {}
-        self.waited = 0.0
+        self.waited = 0.0  # seconds that are no part of a training budget
         self.bears_losses = False
         self._links: dict[str, Link] = {}
 
@@ -63,7 +67,7 @@ class Grid:
     def ask(self, what: str, sites: Iterable[str], every: bool = True, **given: Any) -> Any:
         """By site, its answer. Unless `every` one must answer, those that fail are left out."""
         requests = [question(self.nodes[name], what, **given) for name in sites]
-        replies = self._exchange(requests)
+        replies = self._exchange(requests, slow=what in _READS_IMAGES)
         if every and len(replies) < len(requests):
             raise SiteLost
         return {self.names[own.metadata.src_node_id]: held(own) for own in replies}
@@ -79,21 +83,25 @@ class Grid:
             raise SiteLost
         return replies
 
-    def _exchange(self, requests: list[Message]) -> list[Message]:
+    def _exchange(self, requests: list[Message], slow: bool = False) -> list[Message]:
         """The lead works while the others do, and they then have a while longer."""
         by_site = {self.names[own.metadata.dst_node_id]: own for own in requests}
         own = by_site.pop(self.federation.lead, None)
         for name, request in by_site.items():
             self._links[name].send(encoded(request))
         replies = [self._own(own)] if own else []
-        deadline = time.monotonic() + self.federation.wait_seconds
+        since = time.monotonic()
         for name, request in by_site.items():
-            answer = self._links[name].receive(deadline)
+            cases = sum(self.described[name]["cases"].values()) if slow else 0
+            seconds = self.federation.wait_seconds * (1 + cases / _CASES_A_WAIT)
+            answer = self._links[name].receive(since + seconds)
             if (reply := decoded(answer) if answer else None) and reply.has_content():
                 # Its link says who sent it, and not what it says of itself.
                 replies.append(Message(reply.content, reply_to=request))
             else:
                 self._links[name].close()
-                why = reply.error.reason if reply else "It hung up, or did not answer in time."
+                why = reply.error.reason if reply else _SILENT
                 log.warning("  The site `%s` dropped out. %s", name, why)
+        if slow or len(replies) < len(requests):
+            self.waited += time.monotonic() - since
         return replies

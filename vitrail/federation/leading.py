@@ -28,7 +28,7 @@ from vitrail.training.adapt import adapt, merge
 from vitrail.training.job import Events, Job
 from vitrail.training.plan import Plan, last_only, make_plan
 from vitrail.training.pooled_session import PooledSession
-from vitrail.training.session import Fitted
+from vitrail.training.session import Fitted, warn_if_few
 from vitrail.training.team import Team
 
 log = logging.getLogger(__name__)
@@ -63,6 +63,9 @@ class LeadSession(PooledSession):
 
     def seconds_left(self) -> float:
         return super().seconds_left() + self.grid.waited
+
+    def _clock(self) -> float:
+        return time.monotonic() - self.grid.waited
 
     def _plan(self, share: float) -> tuple[Plan, Json]:
         """As for the pooled cases, with each site taking its share of the steps."""
@@ -131,12 +134,12 @@ class LeadSession(PooledSession):
         rounds, weights, overhead, failures = state["rounds"], state["weights"].numpy(), 0.0, 0
         if rounds:
             log.info("  Resuming after round %s.", len(rounds))
-        end = time.monotonic() + self.allowance(share) - self.grid.waited
+        end = self._clock() + self.allowance(share)
         while (done := len(rounds)) < total and failures < _MOST_FAILURES:
             if len(sites := self._sites(quorum)) < quorum:
                 break
-            started = time.monotonic()
-            seconds = max(0.01, (end + self.grid.waited - started) / (total - done) - overhead)
+            started = self._clock()
+            seconds = max(0.01, (end - started) / (total - done) - overhead)
             terms = {
                 "first": done * plan.steps // total,
                 "last": (done + 1) * plan.steps // total,
@@ -148,8 +151,7 @@ class LeadSession(PooledSession):
             except SiteLost:
                 failures += 1
                 continue
-            took, failures = time.monotonic() - started, 0
-            overhead = min(max(0, took - seconds), 4 * seconds)  # a timeout is not the rule
+            overhead, failures = max(0, self._clock() - started - seconds), 0
             rounds.append(steps)
             for site in steps:  # one that returns may have other data
                 about = state["sites"].setdefault(site, {"data_versions": []})
@@ -162,8 +164,11 @@ class LeadSession(PooledSession):
             raise self._too_few()
         if len(rounds) < total:
             log.warning("  Too few sites are left, so training ends after round %s.", len(rounds))
+        else:  # one that has just dropped out must not be missing from the calibration
+            self._sites(len(rounds[-1]))
         self._record(rounds, total, state["sites"])
         steps_in_all = sum(sum(own.values()) for own in rounds)
+        warn_if_few(name, steps_in_all, plan)
         cases = sum(own["cases"]["train"] for own in state["sites"].values())
         return weights, {"steps": steps_in_all, "epochs": steps_in_all * plan.batch_size / cases}
 
@@ -178,9 +183,13 @@ class LeadSession(PooledSession):
 
     def _calibrated(self, kind: Any, weights: Vector) -> tuple[Any, pd.DataFrame, Any]:
         """On all sites' validation cases. Also stand-ins for those, and their scores."""
+        failures = 0
         while True:
+            sites = self.origin["federation"]["calibrated"] = self.grid.present
             with suppress(SiteLost):
-                return self._calibrated_with(self.grid.present, kind, weights)
+                return self._calibrated_with(sites, kind, weights)
+            if (failures := failures + 1) < _MOST_FAILURES:
+                self._sites(len(sites))
 
     def _calibrated_with(
         self, sites: list[str], kind: Any, weights: Vector

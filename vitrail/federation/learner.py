@@ -26,15 +26,18 @@ Vector = NDArray[np.float32]
 def _shared(network: nn.Module) -> list[Tensor]:
     """All that training changes, batch statistics included."""
     state = network.state_dict(keep_vars=True).values()
-    return [
-        own
-        for own in state
-        if own.requires_grad or (own.is_floating_point() and not isinstance(own, nn.Parameter))
-    ]
+    return [own for own in state if own.requires_grad or _is_statistic(own)]
 
 
+def _is_statistic(tensor: Tensor) -> bool:
+    """It may move by hundreds, where a masked update holds 8. So it is shared on a log scale."""
+    return tensor.is_floating_point() and not isinstance(tensor, nn.Parameter)
+
+
+@torch.no_grad()
 def weights_of(network: nn.Module) -> Vector:
-    return torch.cat([own.detach().flatten() for own in _shared(network)]).cpu().numpy()
+    parts = (own.asinh() if _is_statistic(own) else own for own in _shared(network))
+    return torch.cat([own.flatten() for own in parts]).cpu().numpy()
 
 
 @torch.no_grad()
@@ -42,7 +45,7 @@ def set_weights(network: nn.Module, weights: Vector) -> None:
     tensors = _shared(network)
     parts = torch.tensor(weights).split([own.numel() for own in tensors])
     for own, part in zip(tensors, parts, strict=True):
-        own.copy_(part.view(own.shape))
+        own.copy_((part.sinh() if _is_statistic(own) else part).view(own.shape))
 
 
 class Learner(PooledSession):

@@ -5,6 +5,7 @@ not used: it sends code to the sites, and starts a process for each message.
 """
 
 import socket
+import ssl
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -120,9 +121,14 @@ def listening(federation: Federation, signer: Signer) -> Iterator[Hub]:
 
 
 def is_listening(address: str) -> bool:
+    """A forwarded port is open even while nothing is behind it, so this takes a handshake."""
     host, _, port = address.rpartition(":")
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE  # nothing is sent, and `call` checks
+    tls.set_alpn_protocols(["h2"])
     try:
-        socket.create_connection((host.strip("[]"), int(port)), 10).close()
+        with socket.create_connection((host.strip("[]"), int(port)), 10) as plain:
+            tls.wrap_socket(plain).close()
     except OSError:
         return False
     return True

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from flwr.app import Context, Error, Message, MessageType, RecordDict
 from flwr.common import Code, FitRes, Status, ndarrays_to_parameters, parameters_to_ndarrays
@@ -24,6 +25,7 @@ from vitrail.models.bundle import FILES, Bundle
 from vitrail.models.predictor import load_predictor
 from vitrail.problem.federation import SITE
 from vitrail.project.key import Key
+from vitrail.stats.scored import Floats
 from vitrail.training.job import Events, Job
 from vitrail.training.plan import Plan
 from vitrail.training.recipe import Recipe
@@ -31,7 +33,6 @@ from vitrail.training.recipe import Recipe
 log = logging.getLogger(__name__)
 
 _QUESTIONS = ("describe", "begin", "calibration", "validation", "examine", "sums", "moves")
-_RARE = 5  # patients
 
 
 @dataclass
@@ -42,6 +43,7 @@ class Member:
     config: Json  # of the train step
     key: Key
     scratch: Path
+    accepted: int  # blocking findings of its audit
     noted: Callable[[str], None] = lambda work: None  # before it trains, and before it tests
     events: Events = lambda event: None
     witness: Witness | None = None
@@ -68,7 +70,7 @@ class Member:
         return Message(holding(getattr(self, name)(**held(request))), reply_to=request)
 
     def describe(self) -> Json:
-        return describe(self.store, self.cases, self.config)
+        return describe(self.store, self.cases, self.config) | {"accepted": self.accepted}
 
     def begin(self, recipe: Json, plan: Json, kind: Json, encoder: Json) -> None:
         self.noted("train")
@@ -82,6 +84,8 @@ class Member:
         update, steps = self.learner.learn(
             parameters_to_ndarrays(given.parameters)[0], given.config
         )
+        if not np.isfinite(update).all():  # masked, it would pass for numbers
+            raise VitrailError("Training gave weights that are not numbers.")
         sent = ndarrays_to_parameters([update])
         result = FitRes(Status(Code.OK, ""), sent, self.learner.size, {"steps": steps})
         return Message(fitres_to_recorddict(result, keep_input=False), reply_to=request)
@@ -119,7 +123,7 @@ class Member:
         """To these results on the test side."""
         used = one_row_each(self.cases[self.cases.side != ""])
         tested = used.side == "test"
-        groups = groups_of(self.store, used, _RARE) | {
+        groups = groups_of(self.store, used) | {
             column: pd.Series(value, used.index) for column, value in (("", ""), (SITE, self.name))
         }
         self.witness = Witness(
@@ -129,10 +133,10 @@ class Member:
             lambda column: int(self.key.pseudonym("resampling", f"by {column}"), 16),
         )
 
-    def sums(self, **about: Any) -> Json:
+    def sums(self, about: Json) -> Json:
         assert self.witness
-        return self.witness.sums(**about)
+        return self.witness.sums(about)
 
-    def moves(self, **about: Any) -> Json:
+    def moves(self, about: Json, totals: Floats) -> Json:
         assert self.witness
-        return self.witness.moves(**about)
+        return self.witness.moves(about, totals)

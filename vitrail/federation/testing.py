@@ -16,7 +16,7 @@ from vitrail.stats.estimates import BY_GROUP, OVERALL, Engine, Estimate
 from vitrail.stats.measuring import Measured
 from vitrail.stats.pooling import added, pooled
 from vitrail.stats.scored import Codes, Flags, Scored
-from vitrail.text import column_key, fold
+from vitrail.text import column_key, group_key
 
 
 class _AcrossSites(Engine):
@@ -34,10 +34,10 @@ class _AcrossSites(Engine):
         about: Json = self._about | {"model": int(scored is not self.scored), "sets": sets}
 
         def ask(what: str, **more: Any) -> Any:
-            return added([*self._grid.ask(what, self._sites, **about, **more).values()])
+            return added([*self._grid.ask(what, self._sites, about=about, **more).values()])
 
         sums = ask("sums")
-        return pooled(scored, sums, ask("moves", totals=sums["tallies"]))
+        return pooled(scored, sums, ask("moves", totals=sums["totals"]))
 
 
 def estimate_across(
@@ -58,7 +58,7 @@ def estimate_across(
                 name: {
                     "cases": (own := grid.described[name])["cases"]["test"],
                     "patients": own["patients"]["test"],
-                    **{key: own[key] for key in ("data_version", "synthetic")},
+                    **{key: own[key] for key in ("data_version", "synthetic", "accepted")},
                 }
                 for name in sites
             }
@@ -73,7 +73,7 @@ def _estimates(
     estimates = list(_AcrossSites(grid, sites, own, "", [""]).overall(OVERALL, rival))
     for name in [*attributes, SITE]:
         # Of two spellings, the lead's is kept.
-        spelt = {fold(v): v for site in sites[::-1] for v in groups[site][column_key(name)]}
+        spelt = {group_key(v): v for site in sites[::-1] for v in groups[site][column_key(name)]}
         engine = _AcrossSites(grid, sites, own, column_key(name), values := [*spelt.values()])
         estimates += engine.by_group(name, pd.Series(values), BY_GROUP, rival)
     return estimates

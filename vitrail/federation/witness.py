@@ -7,15 +7,14 @@ import numpy as np
 import pandas as pd
 
 from vitrail.files import Json
-from vitrail.kinds.scored_labels import ScoredLabels
 from vitrail.stats.pooling import Part
-from vitrail.stats.scored import Codes, Flags, Floats
-from vitrail.text import fold
+from vitrail.stats.scored import Codes, Flags, Floats, Scored
+from vitrail.text import group_key
 
 
 @dataclass(frozen=True)
 class Witness:
-    scored: Sequence[ScoredLabels]  # the candidate's results, and then any opponent's
+    scored: Sequence[Scored]  # the candidate's results, and then any opponent's
     patients: Codes
     groups: dict[str, pd.Series]  # by attribute; that of the name "" has everyone in one
     # A secret for each attribute. With the weights, replicates could be solved for each patient.
@@ -25,12 +24,11 @@ class Witness:
         return {column: sorted(own.unique()) for column, own in self.groups.items()}
 
     def _part(self, model: int, column: str, values: list[str], sets: Flags) -> Part:
-        cells = pd.Index(map(fold, values)).get_indexer(self.groups[column].map(fold))
-        own = self.scored[model]
-        return Part(own, own.scores, self.patients, np.asarray(cells), sets)
+        cells = pd.Index(map(group_key, values)).get_indexer(self.groups[column].map(group_key))
+        return Part(self.scored[model], self.patients, np.asarray(cells), sets)
 
-    def sums(self, **about: object) -> Json:
-        return self._part(**about).sums()  # type: ignore[arg-type]
+    def sums(self, about: Json) -> Json:
+        return self._part(**about).sums()
 
-    def moves(self, totals: Floats, column: str, **about: object) -> Json:
-        return self._part(column=column, **about).moves(totals, self.seed(column))  # type: ignore[arg-type]
+    def moves(self, about: Json, totals: Floats) -> Json:
+        return self._part(**about).moves(totals, self.seed(about["column"]))

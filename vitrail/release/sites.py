@@ -12,7 +12,7 @@ _NAME = "sites"
 def about_sites(federation: Json) -> Iterator[Gate | NotJudged]:
     """`federation` is an evaluation's account of it."""
     if absent := federation["absent"]:
-        message = f"The model was not tested at {quoted(absent)}. Start `vitrail site` there."
+        message = f"The model was not tested at {quoted(absent)}. See what `vitrail site` says."
         yield Gate(_NAME, "insufficient", message)
     else:
         yield Gate(_NAME, "pass", f"It was tested at all {len(federation['tested'])} sites.")
@@ -21,6 +21,13 @@ def about_sites(federation: Json) -> Iterator[Gate | NotJudged]:
         if (rounds := trained.get(name, {}).get("rounds", 0)) < planned:
             message = f"It learnt from `{name}` in {rounds} of {counted(planned, 'round')}."
             yield NotJudged(_NAME, message)
+        if name not in federation["calibrated"]:
+            yield NotJudged(_NAME, f"Its calibration and thresholds were set without `{name}`.")
+    for name, own in federation["tested"].items():
+        if own["accepted"] and name != federation["lead"]:  # the lead's are named one by one
+            findings = counted(own["accepted"], "blocking finding")
+            message = f"`{name}` has accepted {findings}, so these figures may be too good."
+            yield NotJudged("audit", message)
 
 
 def fewer_sites(new: Json, old: Json) -> Iterator[str]:

@@ -1,7 +1,5 @@
 """Metrics of one class against the rest, as functions of weighted sums over the cases."""
 
-from typing import Any
-
 import numpy as np
 
 from vitrail.stats.levels import levels_of
@@ -32,21 +30,6 @@ def tally(truth: Flags, scores: Floats, decided: Flags | None, cells: Codes | No
         ]
     places, amounts = map(np.stack, zip(*terms, strict=True))
     return Tally(places, amounts, _LEVELS + 2 * (int(levels.max(initial=0)) + 1))
-
-
-def at_levels(own: Tally, levels: Codes, count: int) -> Tally:
-    """With each case's score at that of `count` levels."""
-    places = own.places.copy()
-    places[0] = _LEVELS + 2 * levels + (places[0] - _LEVELS) % 2
-    return Tally(places, own.amounts, _LEVELS + 2 * count)
-
-
-def without_empty_levels(own: Tally, totals: Floats) -> tuple[Tally, Floats]:
-    """`totals` (size, sets) has those sums over these cases and others."""
-    filled: Any = totals[_LEVELS:].reshape(-1, 2 * totals.shape[1]).any(axis=1)
-    filled[(own.places[0] - _LEVELS) // 2] = True
-    kept = np.r_[np.ones(_LEVELS, bool), filled.repeat(2)]
-    return Tally((kept.cumsum() - 1)[own.places], own.amounts, int(kept.sum())), totals[kept]
 
 
 def _running(values: Floats) -> Floats:
@@ -99,6 +82,23 @@ def calibration_errors(misfits: Floats) -> dict[str, Floats]:
     return {
         "calibration_error": np.abs(misfits).sum(axis=0),
         "calibration_error" + FOR_LOWER_BOUND: (np.abs(sample) - excess).sum(axis=0),
+    }
+
+
+def condensed(sums: Floats) -> Floats:
+    """Without the levels, and with what a mean of the ranking over several such sums takes."""
+    ranked = ranking(sums)
+    positives = sums[_LEVELS + 1 :: 2].sum(axis=0) * (sums[_LEVELS::2].sum(axis=0) != 0)
+    shares = [np.where(positives != 0, positives * ranked[name], 0) for name in RANKING]
+    return np.concatenate([sums[:_LEVELS], [positives, *shares]])
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def expanded(sums: Floats) -> tuple[Floats, dict[str, Floats]]:
+    """From condensed sums: such as `decisions` takes, with one empty level, and the ranking."""
+    positives, *shares = sums[_LEVELS:]
+    return np.concatenate([sums[:_LEVELS], np.zeros_like(sums[:2])]), {
+        name: own / positives for name, own in zip(RANKING, shares, strict=True)
     }
 
 

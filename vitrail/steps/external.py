@@ -56,7 +56,7 @@ def external_pin(project: Project, config: Config) -> bytes:
         digests[name] = hashlib.sha256(inventory.files()["rows.parquet"]).hexdigest()
     # An evaluation that lacked a site is no result to keep.
     lacking = config.federation and sum(
-        bool(e["absent"]) for e in read_ledger(project).events("scored")
+        bool(e.get("absent")) for e in read_ledger(project).events("scored")
     )
     return json_bytes({"format": PIN_FORMAT, "sets": digests, "lacking": lacking})
 

@@ -20,6 +20,7 @@ from vitrail.project.layout import Project
 from vitrail.release.ledger import record
 from vitrail.stats.estimates import Estimate
 from vitrail.stats.scored import Scored
+from vitrail.steps.checks import accepted_blocks
 from vitrail.steps.define import step_config
 from vitrail.steps.jobs import training_rows
 from vitrail.steps.prepare import cases_with_sides, open_store
@@ -64,9 +65,10 @@ def _member(project: Project, name: str) -> Iterator["Member"]:
 
     store, config = open_store(project), step_config(project, "train")
     training_rows(project, store, config)  # which checks them, and records their sides
+    accepted = accepted_blocks(project, store.data_version) or []
     with scratch_in(project.artifact("scratch")) as folder:
         cases = cases_with_sides(project, store)
-        yield Member(name, store, cases, config, load_key(project), folder)
+        yield Member(name, store, cases, config, load_key(project), folder, len(accepted))
 
 
 @contextmanager

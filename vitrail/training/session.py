@@ -45,6 +45,11 @@ class Fitted:
     reached: Json
 
 
+def warn_if_few(name: str, steps: int, plan: Plan) -> None:
+    if steps < min(_FEWEST_STEPS, plan.steps):
+        log.warning("  %s got only %s steps. Raise train.max_minutes.", name, steps)
+
+
 class Session(ABC):
     most_augmentation = 2.5
 
@@ -135,8 +140,7 @@ class Session(ABC):
         pace = Pace(objective.plan.steps, self.allowance(share), replay)  # type: ignore[arg-type]
         self._unspent *= 1 - share
         reached = loop.run(pace, check)
-        if reached["steps"] < min(_FEWEST_STEPS, objective.plan.steps):
-            log.warning("  %s got only %s steps. Raise train.max_minutes.", name, reached["steps"])
+        warn_if_few(name, reached["steps"], objective.plan)
         self.schedules[name] = reached.pop("schedule")
         return reached
 
