@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import threading
+import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -359,36 +360,23 @@ def test_a_lead_that_was_killed_goes_on_from_its_last_round(federate, steady, mo
     assert shift == pytest.approx(3 * np.average(sizes, weights=sizes) / 1000, abs=1e-4)
 
 
-def test_a_site_that_hangs_is_left_behind(federate, steady):
-    folders, released = federate(aggregate="average"), threading.Event()
+def test_a_site_that_hangs_is_hung_up_on(federate):
+    folders, released = federate(2, aggregate="average"), threading.Event()
+    federation = load_config(folders[0] / "params.yaml").federation
+    north, south = (load_key(Project.at(own)).signer for own in folders)
 
-    def hang(name, request, answer):
-        asked = messages.decoded(request).metadata.message_type
-        if name == "east" and asked == "train":
-            released.wait()
-            raise Gone
-        return answer(request)
+    def slow(request):
+        released.wait()
+        return request
 
-    receive = links.Link.receive
-
-    def impatient(link, deadline):
-        """So that only the site that hangs is ever late, however slow this machine is."""
-        if link is not late.get("link"):
-            return receive(link, deadline)
-        try:
-            return receive(link, 0)
-        finally:
-            released.set()
-
-    late, one_round = {}, leading.one_round
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(links.Link, "receive", impatient)
-        patch.setattr(
-            leading,
-            "one_round",
-            lambda grid, *a: late.setdefault("link", grid._links["east"]) and one_round(grid, *a),
-        )
-        assert set(account(train(folders, meddle=hang))["sites"]) == {"north", "south"}
+    with links.listening(federation, north) as hub:
+        (thread := threading.Thread(target=links.call, args=(federation, south, slow))).start()
+        link = eventually(hub.links)["south"]
+        link.send(b"anybody?")
+        assert link.receive(time.monotonic() + 0.1) is None
+        assert hub.links() == {}
+        released.set()
+        thread.join()
 
 
 def test_the_proximal_term_holds_a_site_near_the_shared_weights(federate, monkeypatch):
@@ -461,7 +449,7 @@ def test_a_site_that_means_something_else_is_named(federate, data, message):
 
 def test_mistakes_in_setting_up_are_named(federate):
     lead, south, _ = federate(wait_seconds=0.1)
-    with pytest.raises(Unavailable, match=r"`south`.*`east` did not answer"):
+    with pytest.raises(Unavailable, match="`east`, `south` did not answer"):
         train([lead])
     assert "Run `vitrail site` here" in vitrail(south, "step", "train").json["error"]
     assert "use `vitrail run`" in vitrail(lead, "site").json["error"]

@@ -1,5 +1,6 @@
 """Estimates from several sites' summaries, beside those from their pooled cases."""
 
+from collections import defaultdict
 from types import SimpleNamespace
 
 import numpy as np
@@ -57,7 +58,7 @@ def both_ways(kind, table, models):
     def ask(what, sites, every=True, bundles=None, **given):
         return {s: getattr(witnesses[s], what.replace("examine", "values"))(**given) for s in sites}
 
-    about = {"cases": {"test": 0}, "patients": {"test": 0}, "data_version": "", "synthetic": True}
+    about = defaultdict(lambda: {"test": 0})
     grid = SimpleNamespace(
         admit=int,
         ask=ask,
