@@ -1,5 +1,6 @@
 import hashlib
 import json
+import math
 import shutil
 import subprocess
 from pathlib import Path
@@ -8,11 +9,13 @@ from urllib.parse import unquote, urlparse
 import pytest
 from helpers import (
     BIN,
+    cases_of,
     configure,
     eventually,
     mlflow_client,
     query,
     read_manifest,
+    tree_digest,
     vitrail,
     write_manifest,
 )
@@ -22,6 +25,7 @@ from vitrail.files import new_folder
 from vitrail.models.bundle import Bundle
 from vitrail.project.layout import Project
 from vitrail.release.ledger import read_ledger
+from vitrail.release.registry import tracker
 from vitrail.steps import runner
 
 NEWER = "format 99 by a newer vitrail"
@@ -170,3 +174,27 @@ def test_status_names_the_champion_when_the_sources_are_out_of_reach(released):
     status = vitrail(released, "status").json
     assert status["champion"] == 1
     assert "found no such file" in status["reasons"]["scan"]
+
+
+@pytest.mark.parametrize("key", ["manifest", "root", "image"])
+def test_source_data_among_the_outputs_is_refused_and_kept(project, key):
+    inside = shutil.copytree(project / "export", project / "artifacts/train")
+    places = {"manifest": "manifest.csv", "root": "", "image": "images/{file}"}
+    configure(project, data={key: str(inside / places[key])})
+    result = vitrail(project, "evaluate")
+    assert (result.code, f"data.{key}: expected a place outside" in result.text) == (2, True)
+    assert len(tree_digest(inside)) == len(tree_digest(project / "export"))
+
+
+def test_mlflow_gets_no_metric_that_is_not_a_number(released):
+    project = Project.at(released)
+    run = read_ledger(project).models[1]["mlflow"]["run"]
+    tracker(project).log(run, metrics={"a": math.nan, "b": math.inf, "c": None, "d": 0.5})
+    logged = mlflow_client(released).get_run(run).data.metrics
+    assert {key: logged[key] for key in "abcd" if key in logged} == {"d": 0.5}
+
+
+def test_the_card_quotes_the_prevalence_with_the_ppv(first_run):
+    share = (cases_of(first_run[0]).query("side == 'test'").target == "opacity").mean()
+    card = (first_run[0] / "artifacts/reports/model-card-1.html").read_text()
+    assert f"prevalence (opacity {share:.1%})" in card

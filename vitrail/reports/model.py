@@ -9,14 +9,21 @@ from vitrail.reports import plots
 from vitrail.stats.evaluation import Evaluation
 from vitrail.stats.ordering import in_reading_order
 from vitrail.stats.scored import RANGES
-from vitrail.text import MEMBERSHIP, group_name
+from vitrail.text import MEMBERSHIP, group_name, some
 
 # What a reader must know of a metric, wherever a card has it.
 _CAVEATS = {
-    "ppv": "PPV and NPV hold only at this test set's prevalence.",
+    "ppv": "PPV and NPV hold only at this test set's prevalence{}.",
     "calibration_error": "Chance adds to the calibration error of a small group, and its interval "
     "allows for that.",
 }
+
+
+def _prevalences(details: Json) -> str:
+    """A federation's curves are of one site, and its PPV is of all."""
+    curves = {} if "federation" in details else details["curves"]
+    shares = [f"{k} {own['prevalence']:.1%}" for k, own in curves.items() if "prevalence" in own]
+    return f" ({some(shares, 8)})" if shares else ""
 
 
 def axis_ends(estimates: Iterable[Json]) -> tuple[float, float]:
@@ -76,7 +83,9 @@ def card_page(context: Json, datasheet: Json, standing: Json | None = None) -> J
             "datasheet": datasheet,
             "standing": standing,
             "metric_names": metrics,
-            "caveats": [_CAVEATS[name] for name in metrics if name in _CAVEATS],
+            "caveats": [
+                _CAVEATS[name].format(_prevalences(details)) for name in metrics if name in _CAVEATS
+            ],
             "axis_ends": lambda table: axis_ends(own[metrics[0]] for own in table.values()),
             "group_name": group_name,
             "plots": {name: plots.of_class(own) for name, own in details["curves"].items()},

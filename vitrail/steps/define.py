@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
-from vitrail.errors import VitrailError
+from vitrail.data.buckets import is_within, located
+from vitrail.data.manifest import source_paths
+from vitrail.errors import InputError, VitrailError
 from vitrail.files import Json, json_bytes, read_record, write_bytes
 from vitrail.problem.config import Config, load_config
 from vitrail.project.code import code_version
@@ -54,8 +56,26 @@ def resolved_files(project: Project, config: Config) -> dict[Path, bytes]:
 
 
 def define(project: Project) -> None:
-    for path, content in resolved_files(project, load_config(project.params)).items():
+    _refuse_sources_among_outputs(project, config := load_config(project.params))
+    for path, content in resolved_files(project, config).items():
         write_bytes(path, content)
+
+
+def _refuse_sources_among_outputs(project: Project, config: Config) -> None:
+    """DVC empties a step's folder before the step runs."""
+    data = config.data
+    source, root = source_paths(data, project.root)
+    named = {"manifest": source, "root": root} | {
+        key: located(own.partition("{")[0], root)
+        for key, own in (("image", data.image), ("label", data.annotation), ("events", data.events))
+        if own
+    }
+    for key, path in named.items():
+        if is_within(path, project.artifact("")):
+            raise InputError(
+                f"params.yaml: data.{key}: expected a place outside {project.artifact('')}, whose "
+                f"folders are deleted and made anew, found {path}. Move the data."
+            )
 
 
 def step_config(project: Project, step: str) -> Json:
