@@ -26,7 +26,7 @@ SITES = [*PLACES, "rest"]
 FEDERATED = {
     "secure": {},
     "proximal": {"aggregate": "average", "proximal": 0.1},
-    "hostile-median": {"aggregate": "median"},
+    "hostile-robust": {"aggregate": "robust"},
     "hostile-average": {"aggregate": "average"},
 }
 

@@ -253,18 +253,18 @@ def test_no_message_holds_pixels_ids_or_a_plain_update(federate):
         assert np.histogram(vector, 8, (0, 1))[0] / len(vector) == pytest.approx(1 / 8, abs=0.01)
 
 
-@pytest.mark.parametrize("aggregate", ["secure", "average"])
+@pytest.mark.parametrize("aggregate", ["secure", "average", "robust"])
 def test_updates_are_averaged_by_size(federate, steady, aggregate):
     folders = federate(aggregate=aggregate)
     shift, sizes = moved(train(folders))
     assert shift == pytest.approx(3 * np.average(sizes, weights=sizes) / 1000, abs=1e-4)
 
 
-def test_the_median_passes_over_a_hostile_site(federate, steady):
+def test_the_robust_aggregate_leaves_out_a_hostile_site(federate, steady):
     steady["south"] = -10
-    folders = federate(aggregate="median")
-    shift, sizes = moved(train(folders))
-    assert shift == pytest.approx(3 * min(sizes[[0, 2]]) / 1000, abs=1e-4)
+    shift, sizes = moved(train(federate(aggregate="robust")))
+    assert len(sizes) == 2
+    assert shift == pytest.approx(3 * np.average(sizes, weights=sizes) / 1000, abs=1e-4)
 
 
 @pytest.mark.parametrize(

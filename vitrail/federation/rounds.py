@@ -1,5 +1,6 @@
 """One round, by Flower's workflows: the weights go out, and the sites' updates are aggregated."""
 
+import logging
 from typing import Any, cast
 
 import numpy as np
@@ -17,6 +18,11 @@ from vitrail.federation.grid import Grid, SiteLost
 from vitrail.federation.learner import Vector
 from vitrail.federation.masking import unmasking
 from vitrail.files import Json
+from vitrail.text import quoted
+
+log = logging.getLogger(__name__)
+
+_FARTHEST = 3  # times the median distance
 
 
 class _Strategy(FedAvg):
@@ -27,16 +33,36 @@ class _Strategy(FedAvg):
         self.steps: dict[str, int] = {}
 
     def aggregate_fit(self, server_round: int, results: Any, failures: Any) -> Any:
-        federation, updates = self.grid.federation, []
-        for proxy, result in results:
-            name, own = self.grid.names[proxy.node_id], parameters_to_ndarrays(result.parameters)
-            if [part.shape for part in own] == [self.shape] and np.isfinite(own[0]).all():
-                updates.append((own, self.grid.described[name]["cases"]["train"]))
-                self.steps[name] = int(result.metrics["steps"])
-        if len(updates) >= federation.quorum:
-            rule = aggregate_median if federation.aggregate == "median" else aggregate
-            self.update = rule(updates)[0].astype(np.float32)
+        sent = {
+            self.grid.names[proxy.node_id]: (parameters_to_ndarrays(own.parameters), own.metrics)
+            for proxy, own in results
+        }
+        updates = {name: own for name, (own, _) in sent.items() if self._is_sound(own)}
+        if len(updates) >= self.grid.federation.quorum:
+            if self.grid.federation.aggregate == "robust":
+                updates = _near_the_median(updates)
+            sizes = (self.grid.described[name]["cases"]["train"] for name in updates)
+            (mean,) = aggregate([*zip(updates.values(), sizes, strict=True)])
+            self.update = mean.astype(np.float32)
+            self.steps = {name: int(sent[name][1]["steps"]) for name in updates}
+        if left_out := [name for name in sent if self.update is not None and name not in updates]:
+            log.warning("  Left out as faulty: the update of %s.", quoted(left_out))
         return None, {}
+
+    def _is_sound(self, update: list[Any]) -> bool:
+        return [own.shape for own in update] == [self.shape] and np.isfinite(update[0]).all().item()
+
+
+def _near_the_median(updates: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    """While most sites are sound, so are the median and the usual distance from it.
+
+    The median itself would not do: of three updates, a hostile one picks the worse of the others
+    for every weight.
+    """
+    centre = aggregate_median([(own, 1) for own in updates.values()])[0].astype(float)
+    distances = {name: np.linalg.norm(own[0] - centre) for name, own in updates.items()}
+    limit = _FARTHEST * np.sort([*distances.values()])[len(distances) // 2]
+    return {name: own for name, own in updates.items() if distances[name] <= limit}
 
 
 def one_round(

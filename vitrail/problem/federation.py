@@ -40,8 +40,8 @@ class Federation(Section):
     """The lead's `HOST:PORT`."""
     listen: Address | None = None
     """Where the lead listens, if not at `address`, as behind a NAT."""
-    aggregate: Annotated[str, one_of("secure", "average", "median")] = "secure"
-    """`average` is FedAvg. `secure` is the same, with each update hidden from the lead. `median`
+    aggregate: Annotated[str, one_of("secure", "average", "robust")] = "secure"
+    """`average` is FedAvg. `secure` is the same, with each update hidden from the lead. `robust`
     withstands a minority of faulty sites. Both take three sites."""
     proximal: float = Field(default=0, ge=0)
     """FedProx's mu, which keeps a site's weights near the shared ones."""
