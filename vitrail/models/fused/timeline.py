@@ -66,7 +66,7 @@ def draw(timeline: Timeline, suffix: str) -> bytes:
     )
     write(_NAMES, 1, _ago(timeline.hours))
     write(right, 1, "prediction time", "rm")
-    write(middle, 1, "log odds", "mm")
+    write(middle, 1, "effect", "mm")
     if any(row.attention is not None for row in timeline.rows):
         write(page.width - 4, 1, "attention", "rm")
     if timeline.groups:
