@@ -26,10 +26,12 @@ from helpers import (
 from safetensors.numpy import load_file
 from sklearn.metrics import roc_auc_score
 
+from vitrail.data.bags import one_row_each
 from vitrail.data.phantom import write_cohort
 from vitrail.errors import InputError, Unavailable
 from vitrail.federation import leading, learner, links, masking, messages
 from vitrail.models.bundle import Bundle
+from vitrail.models.predictor import load_predictor
 from vitrail.problem.config import load_config
 from vitrail.project.key import load_key
 from vitrail.project.layout import Project
@@ -39,7 +41,7 @@ from vitrail.release.sites import about_sites
 from vitrail.steps import site
 from vitrail.steps.define import step_config
 from vitrail.steps.jobs import make_job, training_rows
-from vitrail.steps.prepare import open_store
+from vitrail.steps.prepare import cases_with_sides, open_store
 from vitrail.training.journal import Journal
 from vitrail.training.recipe import Recipe
 
@@ -195,6 +197,9 @@ def test_three_processes_train_and_judge_one_model(federate, prefect_home, tmp_p
     assert "secure aggregation" in (lead / "artifacts/reports/model-card-1.html").read_text()
     assert "south" in vitrail(lead, "lineage", as_json=False).text
     assert vitrail(lead, "verify").json["ok"]
+    assert vitrail(lead, "export", "--out", tmp_path / "pack.zip").code == 0
+    assert vitrail(lead, "verify", tmp_path / "pack.zip").json["ok"]
+    assert "alerts" in vitrail(lead, "monitor", "--input", others[0] / "export/manifest.csv").json
     assert "other sites" in vitrail(lead, "reproduce", "1").json["error"]
 
     # What a site gave is in its own ledger, binds its split, and is told of at a withdrawal.
@@ -258,6 +263,31 @@ def test_updates_are_averaged_by_size(federate, steady, aggregate):
     folders = federate(aggregate=aggregate)
     shift, sizes = moved(train(folders))
     assert shift == pytest.approx(3 * np.average(sizes, weights=sizes) / 1000, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("classification", {"method": "linear", "steps": None, "max_minutes": 0.02}),
+        ("multilabel", {"method": "lora"}),
+        ("classification", {"model": "test_resnet"}),
+    ],
+)
+def test_the_bundle_scores_as_the_sites_did(federate, kind, settings):
+    """Its thresholds are the mean of the validation scores that they reported."""
+    folders = federate(2, aggregate="average")
+    for folder in folders:
+        data = {"positive": None, "negative": "clear"} if kind == "multilabel" else {}
+        configure(folder, problem={"kind": kind}, data=data, train=settings)
+        assert vitrail(folder, "audit" if data else "step", *["define"] * (not data)).code == 0
+    predictor, scores = load_predictor(train(folders)), []
+    for project in map(Project.at, folders):
+        cases = cases_with_sides(project, store := open_store(project))
+        scores.append(
+            predictor.score(store.inputs_of(one_row_each(cases[cases.side == "validation"])))
+        )
+    means = predictor.kind.scores_in(pd.concat(scores)).mean(axis=0)
+    assert predictor.kind.thresholds == pytest.approx(means, abs=0.02)
 
 
 def test_the_robust_aggregate_leaves_out_a_hostile_site(federate, steady):

@@ -10,7 +10,7 @@ from vitrail.errors import InputError
 _TOPICS = {
     "To begin": "demo init run status doctor",
     "Data": "validate audit accept inspect fetch patient withdraw",
-    "Models": "compare evaluate gate approve rollback weights",
+    "Models": "compare evaluate gate approve rollback weights site",
     "In use": "predict search serve token monitor obfuscate",
     "Evidence": "lineage diff export verify reproduce accesses",
     "Schedules and upkeep": "up deploy push pull backup restore rekey gc",

@@ -11,7 +11,7 @@ from vitrail.files import Json
 from vitrail.project.layout import Project
 from vitrail.release.withdrawn import register
 from vitrail.steps import withdraw as steps
-from vitrail.text import counted, some
+from vitrail.text import counted, quoted, some
 
 _OUT_OF_REACH = (
     "Out of vitrail's reach are your source data, backups, files written by `predict` or "
@@ -43,6 +43,11 @@ def _use_lines(found: Json) -> Iterator[str]:
         yield f"Prediction {own['id']}, {when(own['time'])}, version {own['model']}, {own['role']}"
     if not (found["data_versions"] or found["predictions"]):
         yield "No data version or logged prediction has that id. It must match in every character."
+    if found["leads"] and found["data_versions"]:
+        yield (
+            f"This site has trained and tested for {quoted(found['leads'])}, whose models may have "
+            "learnt from this patient. After a withdrawal, ask them to train again."
+        )
     if found["namesakes"]:
         yield (
             f"{counted(found['namesakes'], 'other patient')} may be the same person, by a like id "

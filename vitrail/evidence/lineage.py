@@ -89,6 +89,7 @@ def chain_of(ledger: Ledger, records: Records, version: int) -> Json:
         "code": made["code"] | {"packages": records.json(made["code"]["packages"])},
         "training": made["training"]
         | {k: trained[k] for k in ("time", "trainer", "flow_run", "mlflow")},
+        "federation": trained.get("federation"),
         "judgement": grounds and _plain(grounds),
         "judgements": [{k: e[k] for k in ("time", "verdict", "evidence")} for e in of("judged")],
         "decisions": of("promoted", "approved", "waived", "rolled_back"),

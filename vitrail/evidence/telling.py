@@ -150,6 +150,8 @@ def _data(chain: Json) -> Iterator[str]:
             else "It was tested on them"
         )
         yield f"{when(own['time'])}: a patient was withdrawn by {own['by']}. {effect}."
+    if chain["federation"]:
+        yield from _sites(chain["federation"])
 
 
 def _accepted(item: Json) -> str:
@@ -177,6 +179,18 @@ def _commit(git: Json | None, otherwise: str) -> str:
         else "nothing uncommitted"
     )
     return f" at {'commit ' + git['commit'] if git['commit'] else 'no commit'}, with {changes}"
+
+
+def _sites(own: Json) -> Iterator[str]:
+    yield (
+        f"That is the data of {own['lead']}, which led {counted(own['rounds'], 'round')} with "
+        f"the `{own['aggregate']}` aggregate:"
+    )
+    for name, site in own["sites"].items():
+        yield (
+            f"{name}: {counted(site['patients']['train'], 'training patient')} in "
+            f"{counted(site['rounds'], 'round')}, data version {', '.join(site['data_versions'])}"
+        )
 
 
 def _training(chain: Json) -> Iterator[str]:

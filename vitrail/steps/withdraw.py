@@ -53,6 +53,7 @@ def find(project: Project, id_: str, everywhere: bool = False) -> Json:
         entry = withdrawn.withdrawals(project, places.ledger).get(patient)
         result = uses_of(places, traces) | {
             "patient": patient,
+            "leads": sorted({e["lead"] for e in places.ledger.events("contributed")}),
             "withdrawn": entry and {k: entry[k] for k in ("by", "reason")},
         }
         return result | ({"held": _held(places, traces)} if everywhere else {})
