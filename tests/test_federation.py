@@ -283,9 +283,8 @@ def test_the_bundle_scores_as_the_sites_did(federate, kind, settings):
     predictor, scores = load_predictor(train(folders)), []
     for project in map(Project.at, folders):
         cases = cases_with_sides(project, store := open_store(project))
-        scores.append(
-            predictor.score(store.inputs_of(one_row_each(cases[cases.side == "validation"])))
-        )
+        held_out = one_row_each(cases[cases.side == "validation"])
+        scores.append(predictor.score(store.inputs_of(held_out)))
     means = predictor.kind.scores_in(pd.concat(scores)).mean(axis=0)
     assert predictor.kind.thresholds == pytest.approx(means, abs=0.02)
 
