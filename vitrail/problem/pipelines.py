@@ -113,6 +113,6 @@ def load_pipeline(path: Path, name: str) -> Pipeline:
     if name not in pipelines:
         raise InputError(
             f"{path}: expected one of the pipelines {', '.join(pipelines)}, found `{name}`."
-            + did_you_mean(name, pipelines)
+            + (did_you_mean(name, pipelines) or " Name one, as in `vitrail run NAME`.")
         )
     return pipelines[name]
