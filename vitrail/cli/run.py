@@ -5,6 +5,7 @@ import os
 import time
 from argparse import Namespace
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Any, cast
@@ -24,12 +25,19 @@ from vitrail.steps.checks import current_audit
 from vitrail.steps.pipelines import check_overrides, use_overrides
 from vitrail.steps.release import Outcome, settled_outcome
 from vitrail.steps.staleness import staleness
-from vitrail.team.services import use_running
+from vitrail.team.services import temporary_prefect, use_running
 from vitrail.team.sharing import hand_on
 from vitrail.team.turns import turn
 from vitrail.text import counted
 
 log = logging.getLogger(__name__)
+
+_SLOW_IMPORTS = (
+    ("gate", "vitrail.backends.tracking"),
+    ("validate", "vitrail.backends.expectations"),
+    ("evaluate", "torch"),
+    ("train", "vitrail.training.launch"),
+)
 
 
 def step(args: Namespace) -> Reply:
@@ -90,6 +98,7 @@ def _follow(project: Project, name: str, pipeline: Pipeline) -> Reply:
 def _reach(project: Project, name: str, pipeline: Pipeline) -> Outcome | None:
     # Starting Prefect takes seconds, so first see whether there is anything for it to do.
     started, until = time.monotonic(), pipeline.until
+    stale: dict[str, str | None] = {}
     with suppress(Unavailable):  # the flow knows how often to try
         if pipeline.flow == "roadmap" and not any(
             (stale := staleness(project, LAST_STEP[until])).values()
@@ -103,20 +112,29 @@ def _reach(project: Project, name: str, pipeline: Pipeline) -> Outcome | None:
                         step, "ran" if scanned else "cached", scanned * (time.monotonic() - started)
                     )
                 return outcome
-    return cast(Outcome | None, _run_flow(project, name))
+    needed = [module for step, module in _SLOW_IMPORTS if stale.get(step)]
+    return cast(Outcome | None, _run_flow(project, name, needed))
 
 
-def _run_flow(project: Project, name: str) -> Any:
+def _run_flow(project: Project, name: str, needed: Sequence[str] = ()) -> Any:
     use_running(project)
     # vitrail reports progress and errors itself. Prefect's own records are not affected.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "300")
-    log.info("Handing over to Prefect." if "PREFECT_API_URL" in os.environ else "Starting Prefect.")
-    from vitrail.flows import pipeline
+    if "PREFECT_API_URL" in os.environ:
+        log.info("Handing over to Prefect.")
+    else:
+        log.info("Starting Prefect.")
+        temporary_prefect(project)
+    from vitrail.flows.local import run_here
     from vitrail.tasks import TaskFailed
 
+    def own_server() -> str:
+        server, api = temporary_prefect(project)
+        server.wait_for(f"{api}/health", needed)
+        return api
+
     try:
-        return pipeline(str(project.root), name)
+        return run_here(str(project.root), name, own_server)
     except TaskFailed as failed:
         raise failed.original or failed from None
     except TimeoutError:

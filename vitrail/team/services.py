@@ -1,5 +1,6 @@
 """Start Prefect, MLflow and a worker on loopback, and stop them."""
 
+import atexit
 import logging
 import os
 import signal
@@ -10,6 +11,8 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
 from itertools import count
 from pathlib import Path
 
@@ -25,6 +28,7 @@ log = logging.getLogger(__name__)
 FORMAT = 1
 MLFLOW_UI = "VITRAIL_MLFLOW_UI"
 _HOST, _START_SECONDS, _STOP_SECONDS = "127.0.0.1", 180, 20
+_UVICORN = "import atexit, gc, vitrail, uvicorn; atexit.register(gc.freeze); uvicorn.main()"
 
 
 def _record(project: Project) -> Path:
@@ -92,39 +96,44 @@ class Service:
         if self.process.poll() is not None:
             raise VitrailError(f"{self.name} has stopped. Its output is in {self.output}.")
 
-    def wait_for(self, url: str) -> None:
-        deadline = time.monotonic() + _START_SECONDS
+    def wait_for(self, url: str, imports: Sequence[str] = ()) -> None:
+        """Meanwhile it makes those `imports`, for which there would else be another wait."""
+        deadline, left = time.monotonic() + _START_SECONDS, list(imports)
         while not _answers(url):
             self.require_alive()
             if time.monotonic() > deadline:
                 raise VitrailError(f"{self.name} did not start. Its output is in {self.output}.")
-            time.sleep(0.2)
+            if left:
+                import_module(left.pop(0))
+            else:
+                time.sleep(0.1)
 
 
 @contextmanager
 def _started(
-    project: Project, name: str, arguments: list[str], environment: Json
+    project: Project, name: str, arguments: list[str], environment: Json, apart: bool = True
 ) -> Iterator[Service]:
+    """Unless it is `apart`, a signal to this process's group reaches it too."""
     (output := project.state / "logs" / f"{name.lower().replace(' ', '-')}.log").parent.mkdir(
         exist_ok=True
     )
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     with output.open("ab") as file:
         process = subprocess.Popen(
-            [sys.executable, "-m", *arguments],
+            [sys.executable, *arguments],
             env=os.environ | environment | {"PATH": path},
             cwd=output.parent,
             stdin=subprocess.DEVNULL,
             stdout=file,
             stderr=file,
-            start_new_session=True,
+            start_new_session=apart,
         )
     try:
         yield Service(name, process, output)
     finally:
         with suppress(psutil.Error):
             family = [own := psutil.Process(process.pid), *own.children(recursive=True)]
-            os.killpg(process.pid, signal.SIGTERM)
+            (os.killpg if apart else os.kill)(process.pid, signal.SIGTERM)
             for left in psutil.wait_procs(family, _STOP_SECONDS)[1]:
                 left.kill()
 
@@ -137,6 +146,21 @@ def _free(port: int, option: str) -> int:
         raise InputError(
             f"{option} {port}: expected a free port. Give another, or 0 for any."
         ) from None
+
+
+@cache
+def temporary_prefect(project: Project) -> tuple[Service, str]:
+    """With the address of its API. It schedules nothing, and ends with this process.
+
+    Prefect would start one itself, but only after seconds of imports, and would then sit idle.
+    """
+    port = _free(0, "")
+    application = ["--factory", "prefect.server.api.server:create_app", "--log-level", "error"]
+    command = ["-c", _UVICORN, *application, "--host", _HOST, "--port", str(port)]
+    settings = {"PREFECT__SERVER_EPHEMERAL": "1", "PREFECT__SERVER_FINAL": "1"}
+    atexit.register((stack := ExitStack()).close)
+    started = _started(project, "Prefect", command, settings, apart=False)
+    return stack.enter_context(started), f"http://{_HOST}:{port}/api"
 
 
 @contextmanager
@@ -158,7 +182,7 @@ def services(
         waiting: list[tuple[Service, str]] = []
 
         def start(name: str, arguments: list[str], environment: Json) -> Service:
-            return stack.enter_context(_started(project, name, arguments, environment))
+            return stack.enter_context(_started(project, name, ["-m", *arguments], environment))
 
         if not (api := os.environ.get("PREFECT_API_URL")):
             port = _free(ports[0], "--prefect-port")
