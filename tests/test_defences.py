@@ -16,6 +16,7 @@ from vitrail.kinds import KINDS
 from vitrail.models.attacks import _worst
 from vitrail.project.layout import Project
 from vitrail.release.ledger import read_ledger
+from vitrail.release.membership import strongest_attack
 from vitrail.training import private
 
 SEXES = ("female", "male")
@@ -120,6 +121,16 @@ def test_the_robustness_study_sets_a_vit_beside_a_cnn(tmp_path):
     arms = vitrail(project, "compare", "robustness", "--cnn", "test_resnet").json["arms"]
     assert [own["arm"] for own in arms] == ["ViT", "CNN", "ViT, adversarial", "CNN, adversarial"]
     assert all(len(own["attacks"]) == 3 for own in arms)
+
+
+@pytest.mark.parametrize(("spread", "least", "most"), [(3, 0.45, 0.55), (0.3, 0.85, 1)])
+def test_members_are_told_by_a_narrow_band_of_margins_and_not_otherwise(spread, least, most):
+    """Both sides have one mean, so ranking them by their fit tells nothing."""
+    random, known = np.random.default_rng(0), np.arange(2000) < 1200
+    truth, margins = random.random(2000) < 0.3, random.normal(4, np.where(known, spread, 3))
+    chances = 1 / (1 + np.exp(np.where(truth, -margins, margins)))
+    both = np.c_[truth, ~truth], np.c_[chances, 1 - chances]
+    assert least < strongest_attack(*both, pd.Series(range(2000)) // 2, known).value < most
 
 
 def test_membership_flags_a_memorising_model_and_clears_a_private_one(tmp_path):
