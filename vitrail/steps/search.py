@@ -91,7 +91,7 @@ def _own_images(project: Project, predictor: "Predictor", identity: str) -> "Sco
         known |= zip(keys[list(new.traits)], new.tables[0].place, strict=True)
     keys = keys[keys.isin(known)]
     places = pd.DataFrame({"place": [known[key] for key in keys]}, keys.to_numpy())
-    if set(keys) != before and project.cache.is_dir():
+    if set(keys) != before and project.artifact(".gitignore").exists():  # so git ignores it
         with suppress(OSError):  # a project that may only be read can be searched too
             write_bytes(path, places.to_parquet())
     whole = Scores((places, places), {row: {} for row in keys.index}, new.unreadable)
