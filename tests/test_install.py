@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 
+import psutil
 from helpers import BIN, CHECKOUT, configure, vitrail
 from installs import call
 
@@ -31,7 +32,10 @@ def test_a_terminated_run_leaves_no_server_behind(released):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=project, env=env, start_new_session=True, **pipes) as run:
         next(line for line in run.stderr if "training" in line)
+        children = psutil.Process(run.pid).children()
+        (server,) = (own for own in children if "--factory" in own.cmdline())
         run.terminate()
-        out, _ = run.communicate(timeout=120)  # a live server would hold the pipes open
+        out, _ = run.communicate(timeout=120)
+    assert not server.is_running()
     assert (run.returncode, json.loads(out)) == (130, {"error": "interrupted"})
     assert vitrail(project, "status").json["stale"] == ["train", "evaluate", "gate"]
