@@ -25,6 +25,7 @@ class Case:
     images: Sequence[Image]
     target: str = ""  # given only in training and in tests
     brief: bool = False  # only its embedding is wanted
+    thorough: bool = True  # else a costly metric other than the headline may be left as NaN
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ class DenseSession(Session):
     _examples: list[Example] | None = None
 
     def _cases(self, table: pd.DataFrame, brief: bool = False) -> Iterator[Case]:
-        return map(Case, self.store.inputs_of(table), table.target, repeat(brief))
+        return map(Case, self.store.inputs_of(table), table.target, repeat(brief), repeat(False))
 
     def _sample(self, table: pd.DataFrame) -> pd.DataFrame:
         """Evenly spaced, with a few of each class however rare."""

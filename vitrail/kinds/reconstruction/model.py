@@ -213,7 +213,7 @@ class Reconstructor(DenseModel):
                 "psnr_gain": quality.psnr(after) - quality.psnr(before),
                 "ssim": quality.ssim(image, reference).mean().item(),
                 "nmse": after / max(reference.square().mean().item(), 1e-10),
-                "lesion_survival": self._lesion_survival(case, source),
+                "lesion_survival": self._lesion_survival(case, source) if case.thorough else np.nan,
             }
             shown["reference"] = reference
         return Outcome(
