@@ -70,10 +70,8 @@ def _learnt(signs: Floats, patients: Codes, known: Flags) -> Floats:
     """
     import lightgbm
 
-    folds, guesses = (
-        np.random.default_rng(0).permutation(patients.max() + 1) % _FOLDS,
-        np.zeros(len(known)),
-    )
+    folds = np.random.default_rng(0).permutation(patients.max() + 1) % _FOLDS
+    guesses = np.zeros(len(known))
     for held_out in (folds[patients] == fold for fold in range(_FOLDS)):
         if held_out.any() and 0 < (share := known[~held_out].mean()) < 1:
             trees = lightgbm.train(_TREES, lightgbm.Dataset(signs[~held_out], known[~held_out]), 60)
