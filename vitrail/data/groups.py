@@ -17,6 +17,8 @@ from vitrail.text import BLANKS, fold, number_in, usual_spellings
 
 AGE_EDGES = [18.0, 40.0, 60.0, 80.0]
 MAX_AGE = 120
+RARE = 5  # a value that fewer patients have may identify them, or be a name in the wrong cell
+UNNAMED = "rare values"
 # Up to this many distinct numbers are codes, not measurements. Sites have more codes than people.
 _ATTRIBUTE_CODES, _ACQUISITION_CODES = 10, 50
 
@@ -112,3 +114,8 @@ def band_names(edges: Sequence[float]) -> list[str]:
     """A band holds its lower edge: `40-<60` is from 40 up to, but without, 60."""
     inner = [f"{low:g}-<{high:g}" for low, high in pairwise(edges)]
     return [f"<{edges[0]:g}", *inner, f"{edges[-1]:g}+"]
+
+
+def without_rare_names(groups: pd.Series, patients: pd.Series) -> pd.Series:
+    """For what leaves the hospital."""
+    return groups.where(patients.groupby(groups).transform("nunique") >= RARE, UNNAMED)

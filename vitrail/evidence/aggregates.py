@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from vitrail.evidence.provenance import RARE
+from vitrail.data.groups import RARE
 from vitrail.files import Json
 from vitrail.gates.answers import Gate
 from vitrail.project.key import Key

@@ -10,6 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 import vitrail
+from vitrail.data.groups import without_rare_names
 from vitrail.data.inventory import Inventory
 from vitrail.data.split import SIDES
 from vitrail.data.store import Store, group_column
@@ -21,7 +22,6 @@ from vitrail.project.layout import Project
 from vitrail.project.records import keep_json
 from vitrail.training.job import TEXT_START, Job
 
-RARE = 5  # a value that fewer patients have may identify them, or be a name in the wrong cell
 _CONFIG = ("params.yaml", "dvc.yaml", "pipelines.yaml", "expectations")
 
 
@@ -79,7 +79,7 @@ def _patients(cases: pd.DataFrame) -> dict[str, int]:
 
 
 def _groups(cases: pd.DataFrame, names: pd.Series) -> Json:
-    names = names.where(cases.patient.groupby(names).transform("nunique") >= RARE, "rare values")
+    names = without_rare_names(names, cases.patient)
     return {name: _patients(own) for name, own in cases.groupby(names)}
 
 

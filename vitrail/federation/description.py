@@ -5,19 +5,17 @@ from dataclasses import asdict
 import pandas as pd
 
 from vitrail.data.bags import one_row_each
+from vitrail.data.groups import UNNAMED, without_rare_names
 from vitrail.data.split import SIDES
 from vitrail.data.store import Store, group_column
 from vitrail.files import Json
 from vitrail.stats.estimates import UNKNOWN
 from vitrail.text import column_key, fold, group_key, quoted
 
-_RARE = 5  # patients; a value that fewer have may identify them
-_UNNAMED = "rare values"
 _ALIKE = {
     "code": "vitrail's version",
     "federation": "`federation`",
     "kind": "problem.kind",
-    "positive": "data.positive",
     "decoding": "data.max_side or data.tiles",
     "ct_window": "data.window",
     "bag": "data.bag",
@@ -29,20 +27,19 @@ _ALIKE = {
 def describe(store: Store, cases: pd.DataFrame, config: Json) -> Json:
     """`cases` are the store's, with their sides, and `config` is that of the train step."""
     table = one_row_each(cases[cases.side != ""])
-    training, kind = table[table.side == "train"], store.kind.record()
+    training = table[table.side == "train"]
     strata = store.kind.strata(training.target)
     return {
         **{key: config[key] for key in ("code", "ct_window")},
         "federation": {key: config["federation"][key] for key in ("sites", "lead", "aggregate")},
         "kind": store.kind.name,
-        "positive": fold(kind.get("positive") or ""),
         "decoding": asdict(store.recipe),
         "bag": bool(config["bag"]),
         "stacks": len(store.arrays["shape"][training.source.iloc[0]]) == 4,
         "attributes": sorted(map(column_key, store.attributes)),
         "bands": {column_key(name): store.bands[name] for name in store.attributes},
         "groups": {
-            column: sorted({*map(group_key, own.unique())} - {UNKNOWN, _UNNAMED})
+            column: sorted({*map(group_key, own.unique())} - {UNKNOWN, UNNAMED})
             for column, own in groups_of(store, table).items()
         },
         "classes": strata.sum().to_dict(),  # each one's training cases
@@ -80,7 +77,6 @@ def groups_of(store: Store, cases: pd.DataFrame) -> dict[str, pd.Series]:
     """By attribute, each case's group. One with very few patients here is not named."""
 
     def named(groups: pd.Series) -> pd.Series:
-        common = cases.unit.groupby(groups).transform("nunique") >= _RARE
-        return groups.where(common | (groups == UNKNOWN), _UNNAMED)
+        return without_rare_names(groups, cases.unit).mask(groups == UNKNOWN, UNKNOWN)
 
     return {column_key(name): named(cases[group_column(name)]) for name in store.attributes}

@@ -8,6 +8,7 @@ from typing import Any
 from flwr.app import Message
 
 from vitrail.errors import InputError
+from vitrail.federation.description import fault_in
 from vitrail.federation.links import Hub, Link
 from vitrail.federation.messages import decoded, encoded, held, question
 from vitrail.problem.federation import Federation
@@ -25,15 +26,8 @@ class SiteLost(Exception):
 
 
 class Grid:
-    def __init__(
-        self,
-        federation: Federation,
-        hub: Hub,
-        own: Callable[[Message], Message],
-        fault_in: Callable[[Any, Any], str | None],
-    ) -> None:
-        """`fault_in` says how a site's description does not fit the lead's."""
-        self.federation, self._hub, self._own, self._fault_in = federation, hub, own, fault_in
+    def __init__(self, federation: Federation, hub: Hub, own: Callable[[Message], Message]) -> None:
+        self.federation, self._hub, self._own = federation, hub, own
         self.nodes = {name: n for n, name in enumerate(federation.sites, 1)}
         self.names = {n: name for name, n in self.nodes.items()}
         self.described: dict[str, Any] = {}
@@ -60,7 +54,7 @@ class Grid:
         found = self.ask("describe", [lead] * (lead not in self.described) + new, every=False)
         self.described |= found
         for name, own in found.items():
-            if fault := self._fault_in(own, self.described[lead]):
+            if fault := fault_in(own, self.described[lead]):
                 raise InputError(f"The site `{name}` cannot take part: {fault}")
         return list(found)
 

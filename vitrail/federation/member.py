@@ -100,15 +100,11 @@ class Member:
         """Score the test side with the candidate, and with any opponent. Returns its groups."""
         if self.witness is None:
             self.noted("test")
-            test = self._test
+            test = one_row_each(self.cases[self.cases.side == "test"])
             kinds, results = zip(*(self._results(own, test) for own in bundles), strict=True)
             self.testify([kinds[0].scored(own, test.target) for own in results])
         assert self.witness
         return self.witness.values()
-
-    @property
-    def _test(self) -> pd.DataFrame:
-        return one_row_each(self.cases[self.cases.side == "test"])
 
     def _results(self, files: Json, test: pd.DataFrame) -> tuple[Any, pd.DataFrame]:
         with scratch_in(self.scratch) as folder:

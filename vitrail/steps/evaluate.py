@@ -77,12 +77,13 @@ def evaluate(project: Project) -> None:
         rival,
     )
     synthetic = store.synthetic
-    if "federation" in predictor.bundle.origin:
+    if trained := predictor.bundle.origin.get("federation"):
         bundles, scored = [trained_bundle(project)], [tested.scored]
         if rival:
             bundles, scored = [*bundles, published(project, opponent)], [*scored, rival]
-        estimates, details["federation"] = evaluate_across(project, bundles, scored)
-        synthetic = any(own["synthetic"] for own in details["federation"]["tested"].values())
+        estimates, sites = evaluate_across(project, bundles, scored)
+        details["federation"] = trained | sites
+        synthetic = any(own["synthetic"] for own in sites["tested"].values())
 
     probe = Probe(predictor, tested, inputs)
     estimates += probe.stress(config["stress_cases"])

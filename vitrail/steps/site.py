@@ -11,7 +11,6 @@ import pandas as pd
 
 from vitrail.errors import InputError
 from vitrail.files import Json, scratch_in
-from vitrail.models.bundle import Bundle
 from vitrail.problem.config import load_config
 from vitrail.problem.federation import Federation
 from vitrail.project.access import note_access
@@ -74,13 +73,12 @@ def _member(project: Project, name: str) -> Iterator["Member"]:
 @contextmanager
 def _leading(project: Project) -> Iterator[tuple["Grid", "Member"]]:
     """All sites, and the lead's own part as one of them."""
-    from vitrail.federation.description import fault_in
     from vitrail.federation.grid import Grid
     from vitrail.federation.links import listening
 
     federation, name = _standing(project, leads=True)
     with _member(project, name) as own, listening(federation, own.key.signer) as hub:
-        yield Grid(federation, hub, own, fault_in), own
+        yield Grid(federation, hub, own), own
 
 
 def train_across(project: Project, job: Job, rows: pd.DataFrame, events: Events) -> None:
@@ -95,17 +93,14 @@ def train_across(project: Project, job: Job, rows: pd.DataFrame, events: Events)
 def evaluate_across(
     project: Project, bundles: list[Path], scored: list[Scored]
 ) -> tuple[list[Estimate], Json]:
-    """Of the candidate and any opponent. Also says which sites trained it, and which tested it."""
+    """Of the candidate and any opponent. Also says which sites tested it, and which did not."""
     from vitrail.federation.testing import estimate_across
 
     with _leading(project) as (grid, own):
         own.testify(scored)
         estimates, tested = estimate_across(grid, bundles, scored, own.store.attributes)
     absent = [name for name in grid.nodes if name not in tested]
-    return estimates, Bundle.load(bundles[0]).origin["federation"] | {
-        "tested": tested,
-        "absent": absent,
-    }
+    return estimates, {"tested": tested, "absent": absent}
 
 
 def take_part(project: Project, prepare: Callable[[], None]) -> NoReturn:
